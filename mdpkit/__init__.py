@@ -1,0 +1,54 @@
+"""Write a Markov decision process in a small file; solve it with a proven error bound."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mdpkit.core.mdp import MDP as MDP
+    from mdpkit.core.objectives import Average as Average
+    from mdpkit.core.objectives import Discounted as Discounted
+    from mdpkit.core.objectives import Horizon as Horizon
+    from mdpkit.core.objectives import Reach as Reach
+    from mdpkit.core.objectives import Total as Total
+    from mdpkit.core.results import Evaluation as Evaluation
+    from mdpkit.core.results import Solution as Solution
+    from mdpkit.errors import LimitError as LimitError
+    from mdpkit.errors import MdpError as MdpError
+    from mdpkit.errors import ModelError as ModelError
+    from mdpkit.errors import SolveError as SolveError
+
+# Each name is imported on first use, so that a job pays only for the libraries that it needs.
+_PUBLIC = {
+    "core.mdp": ["MDP"],
+    "core.objectives": ["Average", "Discounted", "Horizon", "Reach", "Total"],
+    "core.results": ["Evaluation", "Solution"],
+    "errors": ["LimitError", "MdpError", "ModelError", "SolveError"],
+    "experiments": ["reproduce"],
+    "formats.gymnasium": ["from_gymnasium", "to_gymnasium"],
+    "learning": [
+        *["DynaQ", "DynaQPlus", "ExpectedSarsa", "PrioritizedSweeping", "QLearning", "Sarsa"],
+        *["Run", "learn"],
+    ],
+    "loading": ["load", "loads"],
+    "notebook": ["load_ipython_extension"],
+    "solvers": ["evaluate", "simulate", "solve"],
+    "sweeping": ["sweep"],
+    "verification": ["verify"],
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+_SUBPACKAGES = ("formats", "plot", "testing")
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"mdpkit.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'mdpkit' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"mdpkit.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

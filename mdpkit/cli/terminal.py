@@ -1,0 +1,115 @@
+"""What every command shows: a progress bar, aligned tables and JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.core import progress
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PATIENCE = 0.4
+"""Seconds before a bar appears, so that a quick job neither flickers nor imports rich."""
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._display: Progress | None = None
+
+    def __call__(self, activity: str, fraction: float | None) -> None:
+        if self._display is None:
+            if time.monotonic() - self._since < _PATIENCE:
+                return
+            self._display = _start_display()
+        task = self._display.tasks[0]
+        task.total = None if fraction is None else 1.0
+        self._display.update(task.id, description=activity, completed=fraction or 0.0)
+
+    def clear(self) -> None:
+        if self._display:
+            self._display.stop()
+        self._display, self._since = None, time.monotonic()
+
+
+def _start_display() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    display = Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    )
+    display.add_task("")
+    display.start()
+    return display
+
+
+_bar = _Bar()
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show the library's progress reports on standard error, if that is a terminal."""
+    _bar.clear()
+    try:
+        with progress.listening(_bar if sys.stderr.isatty() else None):
+            yield
+    finally:
+        _bar.clear()
+
+
+def show(text: str = "") -> None:
+    """Print to standard output, with no markup, after taking the progress bar away."""
+    _bar.clear()
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_json(fields: Mapping[str, Any]) -> None:
+    """Print one JSON object. Arrays become lists, and infinities the strings "inf" and "-inf"."""
+    show(json.dumps(_plain(fields), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind != "f" or np.isfinite(value).all():
+            return value.tolist()
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str = "") -> str:
+    """Rows of cells as lines. A column is set to the left, unless its letter in `sides` is `>`."""
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def pad(column: int, cell: str) -> str:
+        gap = " " * (widths[column] - _width(cell))
+        return gap + cell if sides[column : column + 1] == ">" else cell + gap
+
+    return "\n".join("  ".join(map(pad, range(len(row)), row)).rstrip() for row in cells)
+
+
+def _printable(text: str) -> str:
+    """A name with its control characters spelled out, so that it cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

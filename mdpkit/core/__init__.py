@@ -1,0 +1,1 @@
+"""The frozen model, its objectives and its results: what every other layer shares."""

@@ -1,0 +1,54 @@
+"""Checks of the plain arguments of public calls."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.types import Floats, Mask
+from mdpkit.errors import MdpError, ModelError
+
+
+def whole_number(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
+    """`value` as an int, if it is one within the bounds."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    raise MdpError(f"{name} must be a whole number {_bounds(least, most)}, not {value!r}")
+
+
+def real_number(name: str, value: object, least: float = 0, most: float = math.inf) -> float:
+    """`value` as a float, if it is a finite one within the bounds."""
+    if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
+        return float(value)
+    raise MdpError(f"{name} must be a number {_bounds(least, most)}, not {value!r}")
+
+
+def _bounds(least: float, most: float) -> str:
+    return f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+
+
+def float_array(name: str, value: Any) -> Floats:
+    """A new array of doubles."""
+    try:
+        return np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ModelError(f"{name} must be a rectangular array of real numbers") from None
+
+
+def state_mask(name: str, states: Any, n_states: int) -> Mask:
+    """A new mask of shape (n_states,), from a mask or from state numbers."""
+    chosen = np.atleast_1d(sorted(states) if isinstance(states, set | frozenset) else states)
+    if chosen.dtype == bool:
+        if chosen.shape != (n_states,):
+            raise ModelError(f"{name} is a mask of shape {chosen.shape}, not ({n_states},)")
+        return chosen.copy()
+    if chosen.size and (chosen.dtype.kind not in "iu" or chosen.ndim != 1):
+        raise ModelError(f"{name} must be state numbers or a mask of bools")
+    if (outside := chosen[(chosen < 0) | (chosen >= n_states)]).size:
+        raise ModelError(f"{name} names state {outside[0]}, outside 0..{n_states - 1}")
+    if len(chosen) == n_states > 2 and chosen.max() <= 1:
+        raise ModelError(f"{name} could be a mask or state numbers; give a mask as bools")
+    mask = np.zeros(n_states, bool)
+    mask[chosen.astype(np.intp)] = True
+    return mask

@@ -1,0 +1,28 @@
+"""Transitions as networkx graphs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import networkx as nx
+
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Floats, Ints
+
+if TYPE_CHECKING:
+    from mdpkit.core.mdp import MDP
+
+
+def predecessor_graph(
+    mdp: MDP, pairs: Ints, next_states: Ints, probabilities: Floats
+) -> nx.MultiDiGraph[int]:
+    """A node for each state, and an edge back from each of `next_states` to its pair's state."""
+    states = owners(mdp.offsets)[pairs]
+    columns = next_states, states, pairs - mdp.offsets[states], mdp.names.labels(pairs)
+    graph: nx.MultiDiGraph[int] = nx.MultiDiGraph()
+    graph.add_nodes_from(range(mdp.n_states))
+    for following, state, key, label, chance in zip(
+        *(column.tolist() for column in (*columns, probabilities)), strict=True
+    ):
+        graph.add_edge(following, state, key, action=label, probability=chance)
+    return graph

@@ -1,0 +1,41 @@
+"""The one way to declare a numba kernel. Importing this imports numba, so small jobs never do.
+
+A kernel fills its caller's arrays and returns within about 50 ms, so that Ctrl-C works. The cache
+notices edits only to a kernel's own file: a kernel's helpers live beside it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from mdpkit.core import progress
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+COMPILING = "compiling the fast kernels (only this once)"
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, cached on disk where a folder is writable, and release the GIL."""
+    try:
+        return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    except RuntimeError:
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+
+
+def inline(function: F) -> F:
+    """A kernel's helper, pasted into its callers so that arrays cost nothing to pass."""
+    return cast(F, numba.njit(function, inline="always", error_model="numpy"))
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        progress.report(COMPILING)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

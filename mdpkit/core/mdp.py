@@ -1,0 +1,171 @@
+"""The one frozen model that compilers produce and that solvers and learners read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.core import arrays
+from mdpkit.core.arguments import whole_number
+from mdpkit.core.grid import Grid
+from mdpkit.core.names import Names
+from mdpkit.core.objectives import Objective
+from mdpkit.core.outcomes import Outcomes
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
+from mdpkit.errors import MdpError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True)
+class Change:
+    """After a learner's first `steps` steps it lives in `world`, an MDP with the same states."""
+
+    steps: int
+    world: MDP
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MDP:
+    """A finite Markov decision process. Get one from `load`, `from_arrays` or `from_pairs`.
+
+    `transitions` (n_pairs, n_states) has a row for each state-action pair, with sorted int32
+    indices and no stored zero; each row sums to 1. `rewards` (n_pairs,) are expected, and are costs
+    if the objective minimizes. The pairs of state `s` are `offsets[s]:offsets[s + 1]`; a state
+    in the mask `terminal` has one free self-loop. `start` (n_states,) is a distribution.
+    """
+
+    transitions: Csr
+    rewards: Floats
+    offsets: Ints
+    terminal: Mask
+    start: Floats
+    objective: Objective
+    names: Names
+    grid: Grid | None = None
+    changes: tuple[Change, ...] = ()
+    build_outcomes: Callable[[], Outcomes] | None = None
+    """Where a step's reward is not always its mean, this builds the outcomes on first use."""
+    tells_costs_from_rewards: bool = False
+    """True for a file's model, whose costs are negative rewards whatever the objective."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.objective, Objective):
+            raise MdpError(f"expected an objective such as Discounted(0.9), not {self.objective!r}")
+        object.__setattr__(self, "objective", self.objective.for_states(self.n_states))
+        matrix = self.transitions
+        freeze(matrix.data, matrix.indices, matrix.indptr)
+        freeze(self.rewards, self.offsets, self.terminal, self.start)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        # Pickle makes arrays writable again.
+        vars(self).update(fields)
+        self.__post_init__()
+
+    @classmethod
+    def from_arrays(
+        cls, P: Any, R: Any, *, objective: Objective, terminal: Any = None, start: Any = None
+    ) -> MDP:
+        """From `P[a][s, s']`, dense or sparse, and `R[s]`, `R[s, a]` or `R[a][s, s']`.
+
+        `terminal` is a mask or state numbers; those states' rows are ignored. `start` is a state,
+        several, or a distribution of floats; by default, uniform over the states not terminal.
+        """
+        fields = arrays.assemble(arrays.pairs_by_action(P, R), terminal, start)
+        return cls(objective=objective, **fields)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        P: Any,
+        R: Any,
+        states: Any,
+        *,
+        objective: Objective,
+        terminal: Any = None,
+        start: Any = None,
+        actions: Sequence[Any] | None = None,
+    ) -> MDP:
+        """From `P[i, s']` and `R[i]` or `R[i, s']`, where row `i` is an action of `states[i]`.
+
+        Rows may come in any order; a state's actions keep theirs. `actions` labels each row.
+        """
+        fields = arrays.assemble(arrays.pairs_by_row(P, R, states, actions), terminal, start)
+        return cls(objective=objective, **fields)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.terminal)
+
+    @property
+    def n_pairs(self) -> int:
+        return len(self.rewards)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """Each (next state, reward) that a pair can give, with its probability."""
+        if self.build_outcomes:
+            return self.build_outcomes()
+        by_transition = np.repeat(self.rewards, np.diff(self.transitions.indptr))
+        return Outcomes.of_matrix(self.transitions, by_transition)
+
+    def index(self, number: int | None = None, /, **variables: Any) -> int:
+        """The number of the state with these variables. A number is checked and given back."""
+        if number is None:
+            return self.names.index(variables)
+        if variables:
+            raise MdpError("give a state by its number or by its variables, not both")
+        return whole_number("a state's number", number, 0, self.n_states - 1)
+
+    def state(self, number: int) -> dict[str, Any]:
+        """The variables of a state; the state `end` has none."""
+        return self.names.state(self.index(number))
+
+    def pairs(self, number: int) -> slice:
+        """Where a state's actions are in `rewards`, in the rows of `transitions` and in `q`."""
+        number = self.index(number)
+        return slice(self.offsets.item(number), self.offsets.item(number + 1))
+
+    def actions(self, number: int) -> list[str]:
+        """The labels of a state's actions, in order."""
+        return list(self.names.labels(self.pairs(number)))
+
+    def with_objective(self, objective: Objective) -> MDP:
+        """The model that the same file or arrays would give with another objective."""
+        changes = tuple(replace(c, world=c.world.with_objective(objective)) for c in self.changes)
+        other = replace(self, objective=objective, changes=changes)
+        if objective.minimize == self.objective.minimize or not self.tells_costs_from_rewards:
+            return other
+        return replace(other, rewards=0.0 - self.rewards, build_outcomes=partial(_negated, self))
+
+    def step(self, state: int, action: int, rng: np.random.Generator) -> tuple[int, float, bool]:
+        """Take a state's `action`-th action: the next state, the reward, and whether it ended."""
+        pairs = self.pairs(state)
+        action = whole_number("this state's action", action, 0, pairs.stop - pairs.start - 1)
+        outcomes = self.outcomes
+        drawn = outcomes.draw(pairs.start + action, rng.random())
+        following = outcomes.next_states.item(drawn)
+        return following, outcomes.rewards.item(drawn), self.terminal.item(following)
+
+    def predecessor_graph(self) -> nx.MultiDiGraph[int]:
+        """An edge from s' to s for each action that can lead from s to s'.
+
+        Its key is the action's number within s, and it carries `action` and `probability`.
+        """
+        from mdpkit.core.graphs import predecessor_graph
+
+        matrix = self.transitions
+        return predecessor_graph(self, owners(matrix.indptr), matrix.indices, matrix.data)
+
+    def __repr__(self) -> str:
+        return f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.objective}>"
+
+
+def _negated(mdp: MDP) -> Outcomes:
+    return mdp.outcomes.negated()

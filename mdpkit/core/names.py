@@ -1,0 +1,133 @@
+"""What states and actions are called, stored as columns so that millions cost little."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.core.types import Ints
+from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+
+NO_ACTION = "-"
+"""The label of a terminal state's free self-loop."""
+
+END = "end"
+"""The name of the extra terminal state that `stop` leads to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A state variable. `codes` has a row for each state but `end`: (n,), or (n, k) for an array.
+
+    A code stands for `symbols[code]` (names, or `(False, True)`); without symbols, for itself.
+    """
+
+    name: str
+    codes: Ints
+    symbols: tuple[Any, ...] | None = None
+
+    def values(self, states: Ints | slice) -> NDArray[Any]:
+        """The variable in `states`, as numbers, bools or objects."""
+        codes = self.codes[states]
+        return codes if self.symbols is None else self._symbol_array[codes]
+
+    def columns(self, value: Any) -> Iterator[tuple[Ints, Any]]:
+        """Each column of `codes`, with the code that it has where the variable is `value`."""
+        if self.codes.ndim == 1:
+            yield self.codes, self._code(value)
+        elif np.shape(value) == self.codes.shape[1:]:
+            yield from zip(self.codes.T, map(self._code, value), strict=True)
+        else:
+            raise MdpError(f"`{self.name}` is a list of {self.codes.shape[1]}, not {value!r}")
+
+    def _code(self, value: Any) -> Any:
+        if self.symbols is None and isinstance(value, Real):
+            return value
+        if np.isscalar(value) and value in self._code_of:
+            return self._code_of[value]
+        hint = did_you_mean(str(value), map(str, self.symbols or ()))
+        raise MdpError(Diagnostic(f"`{self.name}` is never {value!r}", help=hint))
+
+    @cached_property
+    def _code_of(self) -> dict[Any, int]:
+        return {symbol: code for code, symbol in enumerate(self.symbols or ())}
+
+    @cached_property
+    def _symbol_array(self) -> NDArray[Any]:
+        is_bool = all(isinstance(symbol, bool) for symbol in self.symbols or ())
+        return np.array(self.symbols, dtype=bool if is_bool else object)
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """The variables of each state and the label of each pair.
+
+    States are sorted by the codes of `variables`, in order. State number `end`, if there is one,
+    is last and has no variables. Pair `i` is labelled `action_labels[action_codes[i]]`.
+    """
+
+    variables: tuple[Variable, ...]
+    action_codes: Ints
+    action_labels: tuple[str, ...]
+    end: int | None = None
+
+    def state(self, index: int) -> dict[str, Any]:
+        """The variables of one state, as Python values."""
+        if index == self.end:
+            return {}
+        return {v.name: v.values(slice(index, index + 1)).tolist()[0] for v in self.variables}
+
+    def describe(self, index: int) -> str:
+        """A state as messages write it: `(stock=3)`."""
+        return END if index == self.end else describe_state(self.state(index))
+
+    def index(self, state: Mapping[str, Any]) -> int:
+        """The number of the state with these variables, by bisection. `{}` is `end`."""
+        if not state and self.end is not None:
+            return self.end
+        self._check_variables(state)
+        low, high = 0, len(self.variables[0].codes) if self.variables else 1
+        for variable in self.variables:
+            for column, code in variable.columns(state[variable.name]):
+                low = bisect_left(column, code, low, high)
+                high = bisect_right(column, code, low, high)
+        if low == high:
+            raise MdpError(f"there is no state {describe_state(state)}")
+        return low
+
+    def labels(self, pairs: Ints | slice) -> NDArray[np.object_]:
+        """The action label of each of `pairs`."""
+        return self._label_array[self.action_codes[pairs]]
+
+    def _check_variables(self, state: Mapping[str, Any]) -> None:
+        known = [variable.name for variable in self.variables]
+        listing = f"a state is given by {', '.join(known)}"
+        for name in state:
+            if name not in known:
+                hint = did_you_mean(name, known) or listing
+                raise MdpError(Diagnostic(f"there is no variable `{name}`", help=hint))
+        for name in known:
+            if name not in state:
+                raise MdpError(Diagnostic(f"`{name}` is missing", help=listing))
+
+    @cached_property
+    def _label_array(self) -> NDArray[np.object_]:
+        return np.array(self.action_labels, dtype=object)
+
+
+def describe_value(value: Any) -> str:
+    """A variable's value as a `.mdp` file writes it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(describe_value, value))}]"
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+
+
+def describe_state(state: Mapping[str, Any]) -> str:
+    return f"({', '.join(f'{name}={describe_value(value)}' for name, value in state.items())})"

@@ -1,0 +1,71 @@
+"""What can really happen in a step: the table that sampling reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Csr, Floats, Ints, freeze
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The outcomes of pair `i` are the entries `offsets[i]:offsets[i + 1]` of the other arrays.
+
+    One next state may appear twice with different rewards. Rewards have the model's sense.
+    """
+
+    offsets: Ints
+    next_states: Ints
+    probabilities: Floats
+    rewards: Floats
+
+    def __post_init__(self) -> None:
+        freeze(self.offsets, self.next_states, self.probabilities, self.rewards)
+
+    @classmethod
+    def of_matrix(cls, transitions: Csr, rewards: Floats) -> Outcomes:
+        """An outcome for each stored transition, with `rewards` (nonzeros,) in the same order."""
+        return cls(transitions.indptr, transitions.indices, transitions.data, rewards)
+
+    def negated(self) -> Outcomes:
+        return replace(self, rewards=0.0 - self.rewards)
+
+    @cached_property
+    def cumulative(self) -> Floats:
+        """The running sum of each pair's probabilities; see `running_sums`."""
+        return running_sums(self.probabilities, self.offsets)
+
+    def draw(self, pair: int, uniform: float) -> int:
+        """The outcome of `pair` that a uniform number in [0, 1) selects."""
+        first, stop = self.offsets.item(pair), self.offsets.item(pair + 1)
+        return first + int(self.cumulative[first:stop].searchsorted(uniform, side="right"))
+
+
+def running_sums(probabilities: Floats, offsets: Ints) -> Floats:
+    """The cumulative sums within each row, ending on exactly 1.
+
+    Rows of one length are summed together, since one long sum would round small chances away.
+    """
+    lengths = np.diff(offsets)
+    order = np.argsort(lengths, kind="stable")
+    sums = np.empty_like(probabilities)
+    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        entries = offsets[rows, None] + np.arange(lengths[rows[0]], dtype=offsets.dtype)
+        sums[entries] = np.minimum(np.cumsum(probabilities[entries], axis=1), 1.0)
+    sums[offsets[1:] - 1] = 1.0
+    freeze(sums)
+    return sums
+
+
+def expected_rewards(probabilities: Floats, rewards: Floats, offsets: Ints) -> Floats:
+    """The mean reward of each row. A mean that is zero but for rounding is zero."""
+    with np.errstate(invalid="ignore"):
+        weighted = probabilities * rewards
+        means: Floats = np.add.reduceat(weighted, offsets[:-1])
+        noise = np.add.reduceat(np.abs(weighted), offsets[:-1]) * np.diff(offsets) * EPSILON
+    means[np.abs(means) < noise] = 0.0
+    return means

@@ -1,0 +1,25 @@
+"""How long jobs say where they are. The command line listens; by default nobody does."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, float | None], None]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def report(activity: str, fraction: float | None = None) -> None:
+    """Say what is going on and, if it is known, which share of it is done."""
+    if listener := _listener.get():
+        listener(activity, fraction)
+
+
+@contextmanager
+def listening(listener: Listener | None) -> Iterator[None]:
+    """Send reports to `listener`. `None` silences the parts of a job that reports as a whole."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

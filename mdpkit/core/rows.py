@@ -1,0 +1,46 @@
+"""Small operations on the one storage form: a CSR row for each pair, with offsets by state."""
+
+import numpy as np
+
+from mdpkit.core.types import Csr, Floats, Ints
+
+SUM_TOLERANCE = 1e-9
+"""How far from 1 the probabilities of a row may sum, as rounding in whatever wrote them."""
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def offsets_of(counts: Ints) -> Ints:
+    """(n + 1,) boundaries of consecutive groups of these sizes."""
+    offsets = np.zeros(len(counts) + 1, np.int32)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def owners(offsets: Ints) -> Ints:
+    """The group that each entry belongs to: the state of each pair, or the row of each nonzero."""
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+
+
+def members(offsets: Ints, groups: Ints) -> Ints:
+    """The entries of the given groups, one group after another."""
+    counts = offsets[groups + 1] - offsets[groups]
+    packed = offsets_of(counts)
+    entries: Ints = np.repeat(offsets[groups] - packed[:-1], counts)
+    entries += np.arange(packed[-1], dtype=np.int32)
+    return entries
+
+
+def row_sums(matrix: Csr) -> Floats:
+    sums: Floats = matrix @ np.ones(matrix.shape[1])
+    return sums
+
+
+def remove_rounding(matrix: Csr, sums: Floats) -> None:
+    """Divide, in place, each row whose checked sum is further from 1 than its additions explain.
+
+    Afterwards a row of k entries sums to within `2 * k * EPSILON` of 1, which the proofs assume.
+    """
+    lengths = np.diff(matrix.indptr)
+    rows = np.flatnonzero(np.abs(sums - 1) > lengths * EPSILON)
+    matrix.data[members(matrix.indptr, rows)] /= np.repeat(sums[rows], lengths[rows])

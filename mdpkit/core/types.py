@@ -1,0 +1,19 @@
+"""Names for the array types that appear in signatures."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Csr: TypeAlias = Any
+"""A `scipy.sparse.csr_array`; SciPy ships no annotations."""
+
+
+def freeze(*arrays: NDArray[Any] | None) -> None:
+    """Make arrays that we own read-only."""
+    for array in arrays:
+        if array is not None:
+            array.flags.writeable = False

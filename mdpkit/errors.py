@@ -1,0 +1,94 @@
+"""Every fault that mdpkit reports, and the one way in which it is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one line of a file. Lines and columns count from 1."""
+
+    path: str
+    line: int
+    column: int
+    length: int
+    line_text: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One finding, in the model's own words: what, where, in which state, and how to mend it."""
+
+    message: str
+    span: Span | None = None
+    notes: tuple[str, ...] = ()
+    help: str | None = None
+
+    def render(self, severity: str = "error") -> str:
+        lines = [f"{severity}: {self.message}"]
+        gutter = " " * (len(str(self.span.line)) + 2 if self.span else 2)
+        if span := self.span:
+            lines += [
+                f"{gutter[1:]}--> {span.path}:{span.line}:{span.column}",
+                f"{gutter}|",
+                f" {span.line} | {span.line_text}",
+                f"{gutter}| {' ' * (span.column - 1)}{'^' * max(span.length, 1)}",
+            ]
+        lines += [f"{gutter}= {note}" for note in self.notes]
+        if self.help:
+            lines.append(f"{gutter}= help: {self.help}")
+        return "\n".join(lines)
+
+
+class MdpError(Exception):
+    """A fault of a model or an argument. `diagnostics` holds each independent finding."""
+
+    def __init__(self, *findings: str | Diagnostic) -> None:
+        super().__init__(*findings)
+        self.diagnostics = tuple(Diagnostic(f) if isinstance(f, str) else f for f in findings)
+
+    def __str__(self) -> str:
+        return self.render().removeprefix("error: ")
+
+    def render(self) -> str:
+        return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
+
+    @property
+    def line(self) -> int | None:
+        """The line of the first finding, where there is a file."""
+        span = self.diagnostics[0].span
+        return span.line if span else None
+
+    @property
+    def column(self) -> int | None:
+        """The column of the first finding, where there is a file."""
+        span = self.diagnostics[0].span
+        return span.column if span else None
+
+
+class ModelError(MdpError):
+    """The text or the arrays do not describe an MDP."""
+
+
+class LimitError(MdpError):
+    """The job is past a stated limit, or past the machine's memory."""
+
+
+class SolveError(MdpError):
+    """No answer could be proven. `lower` and `upper`, by state, are the bounds proven so far."""
+
+    def __init__(self, *findings: str | Diagnostic, lower: Any = None, upper: Any = None) -> None:
+        super().__init__(*findings)
+        self.lower = lower
+        self.upper = upper
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """A hint that names the known word nearest to `word`, whatever its case, if one is near."""
+    by_folded = {name.casefold(): name for name in known}
+    near = get_close_matches(word.casefold(), by_folded, n=1)
+    return f"did you mean `{by_folded[near[0]]}`?" if near else None
