@@ -25,9 +25,14 @@ class Limit:
     def check(self, count: float, subject: str, span: Span | None = None) -> None:
         """Refuse `subject`, a phrase such as "this map", if it has too many of the unit."""
         if count > self.value:
-            message = f"{subject} has more than {self.value:,} {self.unit}"
-            mend = f"to raise the limit, set the environment variable {self.variable}"
-            raise LimitError(Diagnostic(message, span, help=mend))
+            raise self.error(subject, span)
+
+    def error(
+        self, subject: str, span: Span | None = None, notes: tuple[str, ...] = ()
+    ) -> LimitError:
+        message = f"{subject} has more than {self.value:,} {self.unit}"
+        mend = f"to raise the limit, set the environment variable {self.variable}"
+        return LimitError(Diagnostic(message, span, notes, mend))
 
 
 STATES = Limit("states", "MDPKIT_MAX_STATES", 20_000_000)
@@ -38,6 +43,7 @@ OUTCOMES = Limit("outcomes", "MDPKIT_MAX_OUTCOMES", 5_000_000)
 OPERATIONS = Limit("operations", "MDPKIT_MAX_OPERATIONS", 500_000_000)
 WHILE_ROUNDS = Limit("rounds", "MDPKIT_MAX_WHILE_ROUNDS", 10_000)
 ROUNDS = Limit("rounds of loops", "MDPKIT_MAX_ROUNDS", 100_000)
+VARIABLES = Limit("variables", "MDPKIT_MAX_VARIABLES", 1_000)
 ITEMS = Limit("items", "MDPKIT_MAX_ITEMS", 20_000_000)
 CELLS = Limit("cells", "MDPKIT_MAX_CELLS", 50_000_000)
 TERMS = Limit("terms", "MDPKIT_MAX_TERMS", 1_000_000)
