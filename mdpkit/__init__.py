@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from mdpkit.errors import MdpError as MdpError
     from mdpkit.errors import ModelError as ModelError
     from mdpkit.errors import SolveError as SolveError
+    from mdpkit.solvers import evaluate as evaluate
+    from mdpkit.solvers import simulate as simulate
+    from mdpkit.solvers import solve as solve
 
 # Each name is imported on first use, so that a job pays only for the libraries that it needs.
 _PUBLIC = {

@@ -14,11 +14,9 @@ from mdpkit import limits
 from mdpkit.core.arguments import float_array, state_mask
 from mdpkit.core.names import NO_ACTION, Names, Variable
 from mdpkit.core.outcomes import Outcomes, expected_rewards
-from mdpkit.core.rows import SUM_TOLERANCE, offsets_of, owners, remove_rounding, row_sums
+from mdpkit.core.rows import offsets_of, owners, remove_rounding, row_sums, sum_tolerance
 from mdpkit.core.types import Csr, Floats, Ints, Mask
 from mdpkit.errors import Diagnostic, ModelError
-
-_SINGLE_PRECISION_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,7 @@ def assemble(pairs: Pairs, terminal: Any, start: Any) -> dict[str, Any]:
         return pairs.describe_row(int(rows[pair]))
 
     transitions = _select(pairs.transitions, rows, np.flatnonzero(terminal))
-    single = pairs.transitions.dtype in (np.float32, np.float16)
-    tolerance = _SINGLE_PRECISION_TOLERANCE if single else SUM_TOLERANCE
-    _check_distributions(transitions, tolerance, describe_pair)
+    _check_distributions(transitions, sum_tolerance(pairs.transitions.dtype), describe_pair)
     rewards, outcomes = _rewards(pairs.rewards, transitions, rows)
     if (bad := np.flatnonzero(~np.isfinite(rewards))).size:
         message = f"the reward of {describe_pair(bad[0])} is {rewards[bad[0]]}"
@@ -204,7 +200,7 @@ def _start(start: Any, terminal: Mask) -> Floats:
 
 
 def _start_distribution(chances: Floats, n_states: int) -> Floats:
-    tolerance = SUM_TOLERANCE if chances.dtype == np.float64 else _SINGLE_PRECISION_TOLERANCE
+    tolerance = sum_tolerance(chances.dtype)
     chances = chances.astype(np.float64)
     if len(chances) != n_states or not (chances >= 0).all() or abs(chances.sum() - 1) > tolerance:
         raise ModelError(f"start must hold {n_states} probabilities that sum to 1")

@@ -1,6 +1,7 @@
 """Small operations on the one storage form: a CSR row for each pair, with offsets by state."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mdpkit.core.types import Csr, Floats, Ints
 
@@ -8,6 +9,11 @@ SUM_TOLERANCE = 1e-9
 """How far from 1 the probabilities of a row may sum, as rounding in whatever wrote them."""
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+def sum_tolerance(dtype: DTypeLike) -> float:
+    """How far from 1 probabilities of this type may sum: further, in single precision."""
+    return 1e-6 if dtype in (np.float32, np.float16) else SUM_TOLERANCE
 
 
 def offsets_of(counts: Ints) -> Ints:

@@ -1,0 +1,102 @@
+"""Transitions as bare arrays, with what solvers derive from them computed once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
+from mdpkit.solvers.workers import interruptible
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A CSR row for each pair, grouped by `offsets`, with at least one for each state.
+
+    Indices are int32 and may repeat. A row stands for itself divided by its exact sum.
+    """
+
+    offsets: Ints
+    indptr: Ints
+    indices: Ints
+    data: Floats
+
+    def __post_init__(self) -> None:
+        # numba compiles a kernel anew for each mix of read-only and writable arguments.
+        freeze(self.offsets, self.indptr, self.indices, self.data)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_pairs(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def matrix(self) -> Csr:
+        return sp.csr_array((self.data, self.indices, self.indptr), (self.n_pairs, self.n_states))
+
+    @cached_property
+    def unsigned(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """The four arrays for kernels: an unsigned index skips numba's wrap-around test."""
+        offsets, indptr, indices = (
+            a.view(np.uint32) for a in (self.offsets, self.indptr, self.indices)
+        )
+        return offsets, indptr, indices, self.data
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The state of each pair."""
+        return owners(self.offsets)
+
+    @cached_property
+    def loops(self) -> Mask:
+        """The pairs that certainly stay where they are."""
+        loops: Mask = np.diff(self.indptr) == 1
+        loops[loops] = self.indices[self.indptr[:-1][loops]] == self.owners[loops]
+        return loops
+
+    @cached_property
+    def predecessors(self) -> tuple[Ints, Ints]:
+        """`starts` and `pairs`: those that can lead to state s are `pairs[starts[s]:starts[s+1]]`."""
+        pattern = sp.csr_array(
+            (np.ones(self.size, bool), self.indices, self.indptr), (self.n_pairs, self.n_states)
+        )
+        transposed = interruptible(self.size, pattern.tocsc)
+        return transposed.indptr, transposed.indices
+
+    def states_of(self, pairs: Mask) -> Mask:
+        """The states that own one of `pairs`."""
+        states = np.zeros(self.n_states, bool)
+        states[self.owners[pairs]] = True
+        return states
+
+    def entering(self, states: Mask) -> Mask:
+        """The pairs that can lead to one of `states`."""
+        chances: Floats = self.matrix @ states.astype(float)
+        return chances > 0
+
+    def mask(self, pairs: Ints) -> Mask:
+        """A mask by pair, from pair numbers."""
+        mask = np.zeros(self.n_pairs, bool)
+        mask[pairs] = True
+        return mask
+
+
+class Sweep(NamedTuple):
+    """What one backup did: the extremes of the changes, and of the new values."""
+
+    least_change: float
+    most_change: float
+    least_value: float
+    most_value: float

@@ -1,0 +1,55 @@
+"""What the caller asked of one solve, and the account of what it has spent."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from mdpkit.core import progress
+from mdpkit.core.types import Floats, Ints, Mask
+
+
+class Stopped(Exception):
+    """A limit was reached. `values` are the latest, if the method had any."""
+
+    def __init__(self, reason: str, values: Floats | None = None) -> None:
+        super().__init__(reason)
+        self.values = values
+
+
+@dataclass
+class Job:
+    """`preferred` masks the pairs of the user's model that policy iteration starts from."""
+
+    method: str = "auto"
+    tol: float = 1e-6
+    max_iterations: float = math.inf
+    deadline: float = math.inf
+    preferred: Mask | None = None
+    iterates: list[tuple[Floats, Ints]] | None = None
+    iterations: int = 0
+    methods_used: list[str] = field(default_factory=list)
+    activity: str = "solving"
+    is_aside: bool = False
+
+    def aside(self, activity: str = "proving the bound") -> Job:
+        """A job for work beside the method's own: it shares the deadline, but is not counted."""
+        return Job(tol=self.tol, deadline=self.deadline, activity=activity, is_aside=True)
+
+    def using(self, method: str) -> None:
+        if method not in self.methods_used:
+            self.methods_used.append(method)
+
+    def keep(self, values: Floats, policy: Ints) -> None:
+        if self.iterates is not None:
+            self.iterates.append((values.copy(), policy.copy()))
+
+    def spend(self, iterations: int, values: Floats | None, done: float | None = None) -> None:
+        """Count iterations that are about to be run, if the limits leave room for them."""
+        if self.iterations + iterations > self.max_iterations:
+            raise Stopped(f"max_iterations={self.max_iterations} was reached", values)
+        if time.monotonic() > self.deadline:
+            raise Stopped("the time limit was reached", None if self.is_aside else values)
+        self.iterations += iterations
+        progress.report(self.activity, done)

@@ -1,0 +1,73 @@
+"""The ways of improving values. A method promises nothing: the proof judges what it offers.
+
+Each takes a problem, values to start from (or None), the residual to reach and the job, and
+returns values and whether they reached it. Policy iteration finishes what another cannot.
+"""
+
+from collections.abc import Callable
+
+from mdpkit.core.types import Floats
+from mdpkit.solvers.accuracy import Tolerance
+from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.gauss_seidel import gauss_seidel, ordered_sweeps
+from mdpkit.solvers.methods.linear_program import linear_program
+from mdpkit.solvers.methods.policy_iteration import policy_iteration
+from mdpkit.solvers.methods.value_iteration import (
+    modified_policy_iteration,
+    quick_mixing,
+    value_iteration,
+)
+from mdpkit.solvers.problem import Problem
+
+Method = Callable[[Problem, Floats | None, Tolerance, Job], tuple[Floats, bool]]
+
+_FEW_STATES = 200
+"""So few that solving a policy's equations costs no more than a few backups."""
+
+_POLISHED_STATES = 2_000
+
+
+def _auto(
+    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, bool]:
+    """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
+    if problem.n_free > _FEW_STATES:
+        latest, settled = values, False
+        if problem.discount < 1 and problem.n_free == problem.n_states:
+            latest, settled = quick_mixing(problem, values, slack, job)
+        if settled and latest is not None:
+            return latest, True
+        if problem.large:
+            return ordered_sweeps(problem, values, slack, job)
+        values = latest
+    return policy_iteration(problem, values, slack, job)[0], True
+
+
+METHODS: dict[str, Method] = {
+    "auto": _auto,
+    "value-iteration": value_iteration,
+    "policy-iteration": policy_iteration,
+    "modified-policy-iteration": modified_policy_iteration,
+    "gauss-seidel": gauss_seidel,
+    "linear-program": linear_program,
+}
+
+
+def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Floats:
+    """Values whose residuals are within `slack`, if the job's method or policy iteration can."""
+    values, settled = METHODS[job.method](problem, values, slack, job)
+    if not settled and job.method != "policy-iteration":
+        values, _ = policy_iteration(problem, values, slack, job)
+    return values
+
+
+def is_worth_polishing(problem: Problem, values: Floats, tol: float) -> bool:
+    """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties."""
+    if problem.n_free <= _FEW_STATES or problem.n_free > _POLISHED_STATES:
+        return problem.n_free <= _FEW_STATES
+    return len(problem.contenders(values, 2 * tol)[0]) > problem.n_free
+
+
+def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:
+    """The exact values of the greedy policy, improved if a better one was hidden by the error."""
+    return policy_iteration(problem, values, slack, job.aside())[0]

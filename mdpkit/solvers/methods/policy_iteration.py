@@ -1,0 +1,62 @@
+"""Howard's policy iteration."""
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Floats, Ints
+from mdpkit.solvers.accuracy import Tolerance
+from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.equations import Equations, Singular
+from mdpkit.solvers.problem import Problem
+from mdpkit.solvers.structure.reachability import ending, first_choices, steer
+
+
+def policy_iteration(
+    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, bool]:
+    """Evaluate a policy that ends, and switch it wherever another action is clearly better."""
+    job.using("policy-iteration")
+    if values is not None and not np.isfinite(values).all():
+        values = None
+    policy = ending(problem, _first_policy(problem, values, job))
+    values = problem.prizes.copy() if values is None else values
+    equations, first = Equations(job), True
+    while True:
+        job.spend(1, values)
+        previous = values
+        try:
+            values = equations.solve(problem.following(policy), values, slack)
+        except Singular:
+            return values, False
+        job.keep(values, policy)
+        best, greedy = problem.greedy(values)
+        rounding = 8 * EPSILON * (np.abs(values) + np.abs(problem.rewards[greedy]))
+        better = (best - values > np.maximum(slack.at(values), rounding)) & (greedy != policy)
+        if not better.any():
+            return values, True
+        if not first and _is_noise(previous, values, slack):
+            return values, False
+        policy, first = np.where(better, greedy, policy), False
+        if not equations.are_exact:
+            policy = ending(problem, policy)
+
+
+def _first_policy(problem: Problem, values: Floats | None, job: Job) -> Ints:
+    rows = problem.rows
+    if values is not None:
+        return problem.greedy(values)[1]
+    if job.preferred is not None:
+        origins = problem.origin_of(np.arange(rows.n_pairs))
+        return first_choices(rows, job.preferred[origins] & (origins >= 0))
+    if problem.n_free == problem.n_states:
+        return problem.greedy(problem.prizes)[1]
+    # Heading for the goal spares the rounds in which news of it would spread a step at a time.
+    sources = problem.sources
+    steered = first_choices(rows, steer(problem, sources, problem.free_pairs))
+    return np.where(sources, problem.greedy(problem.prizes)[1], steered)
+
+
+def _is_noise(previous: Floats, values: Floats, slack: Tolerance) -> bool:
+    """Whether a round gained no more than it lost. A true improvement lowers no value."""
+    changes = (values - previous) / slack.at(values)
+    return not changes.max() > max(-2 * changes.min(), 0.5)

@@ -1,0 +1,1 @@
+"""Each objective's way down to a transient problem, and back."""

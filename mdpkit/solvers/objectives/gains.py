@@ -1,0 +1,141 @@
+"""The best long-run gain within each end component, with a proof.
+
+For any bias h, a pair's gap is `r + E[h'] - h`. No policy gains more than the largest gap, and a
+policy gains at least the smallest of its own. A good h is the value at a discount just below 1,
+which is indifferent to periods and to the number of recurrent classes; solving again on the
+shaped rewards removes what the discount distorted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.solvers import precise
+from mdpkit.solvers.accuracy import EXACT, TINY, UNCERTIFIED, Tolerance, excess, is_acceptable
+from mdpkit.solvers.job import Job, Stopped
+from mdpkit.solvers.methods import improve, is_worth_polishing, polish
+from mdpkit.solvers.methods.linear_program import least_values
+from mdpkit.solvers.problem import Problem
+from mdpkit.solvers.structure.components import EndComponents
+from mdpkit.solvers.structure.reachability import first_choices
+
+_LEAKS = (1e-8, 1e-9, 1e-10, 1e-12, 1e-13)
+"""One minus the discount, round by round."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """By state: its component's gain within `errors`, and a bias. The policy `choices` gains it."""
+
+    values: Floats
+    errors: Floats
+    bias: Floats
+    choices: Mask
+    failure: str | None = None
+
+
+def best_gains(
+    problem: Problem,
+    components: EndComponents,
+    job: Job,
+    is_enough: Callable[[Gains], bool] | None = None,
+) -> Gains:
+    """The first gains that are enough (by default, for the job's tolerance), or a failure."""
+    inner, inside, states, pairs = _inner_problem(problem, components)
+
+    def lift(gains: Gains) -> Gains:
+        if inner is problem:
+            return gains
+        values, errors, bias = by_state = np.zeros((3, problem.n_states))
+        by_state[:, states] = gains.values, gains.errors, gains.bias
+        return Gains(values, errors, bias, problem.rows.mask(pairs[gains.choices]), gains.failure)
+
+    def will_do(gains: Gains, *, at_a_pinch: bool) -> bool:
+        if is_enough:
+            return is_enough(lift(gains))
+        if at_a_pinch:
+            return is_acceptable(inner, gains.values, gains.errors, job.tol)
+        return excess(inner, gains.values, gains.errors, job.tol) <= 1
+
+    for gains in _in_doubles(inner, inside, job):
+        if gains.failure or will_do(gains, at_a_pinch=False):
+            return lift(gains)
+    finer = _in_decimals(inner, inside, gains.bias, job)
+    while not will_do(gains, at_a_pinch=True):
+        gains = next(finer, replace(gains, failure=UNCERTIFIED))
+        if gains.failure:
+            break
+    return lift(gains)
+
+
+def _inner_problem(
+    problem: Problem, components: EndComponents
+) -> tuple[Problem, EndComponents, Ints, Ints]:
+    """The components alone, and the old numbers of their states and pairs."""
+    states, pairs = np.flatnonzero(components.states), np.flatnonzero(components.pairs)
+    if len(pairs) == problem.rows.n_pairs:
+        return problem, components, states, pairs
+    inner = problem.keeping(components.pairs)[0].among(states, problem.prizes)
+    labels = np.unique(components.labels[states], return_inverse=True)[1]
+    return inner, EndComponents(inner.rows, np.ones(len(pairs), bool), labels), states, pairs
+
+
+def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterator[Gains]:
+    bias, shaped, centred = np.zeros(problem.n_states), problem, problem.rewards
+    start, size = None, max(np.abs(problem.payoffs))
+    if job.method == "linear-program":
+        start, job = least_values(problem, job, components.labels), job.aside(job.activity)
+    for leak in _LEAKS:
+        size = min(max(size, TINY), 1.0)
+        slack, failure = job.tol / 8 * size, None
+        discounted = replace(shaped, rewards=centred, discount=1 - leak)
+        try:
+            step = improve(discounted, start, Tolerance(slack), job)
+        except Stopped as stop:
+            step, failure = 0 * bias if stop.values is None else stop.values, str(stop)
+        if polished := not failure and is_worth_polishing(discounted, step, job.tol):
+            slack = min(slack, EXACT * size)
+            step = polish(discounted, step, Tolerance(slack), job)
+        bias = bias + np.nan_to_num(step - components.highest(step), posinf=0, neginf=0)
+        shaped = problem.shaped(bias)
+        gains = replace(_certify(shaped, components, bias, slack), failure=failure)
+        # The first values are as large as the gain over the leak, which blurs their differences.
+        if not (polished and leak == _LEAKS[0]):
+            yield gains
+        start, centred = np.zeros_like(bias), shaped.rewards - gains.values[problem.rows.owners]
+        sizes = np.abs(gains.values) + gains.errors
+        size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
+
+
+def _certify(shaped: Problem, components: EndComponents, bias: Floats, slack: float) -> Gains:
+    rows, best = shaped.rows, shaped.arithmetic.best
+    lows, highs = shaped.rewards - shaped.reward_errors, shaped.rewards + shaped.reward_errors
+    surest = best(lows, rows.offsets)[0] - np.maximum(slack, 8 * EPSILON * np.abs(bias))
+    policy = first_choices(rows, highs >= surest[rows.owners])
+    return _between(components, lows[policy], best(highs, rows.offsets)[0], bias, policy)
+
+
+def _in_decimals(
+    problem: Problem, components: EndComponents, bias: Floats, job: Job
+) -> Iterator[Gains]:
+    """A component's gain lies between the least and the most of its values times the leak."""
+    leaders = components.lowest(np.arange(problem.n_states, dtype=float)).astype(np.intp)
+    for bounds in precise.narrowing(problem, bias, job, vanishing=True):
+        job.using("elimination")
+        rates, errors = precise.as_doubles(bounds.lower * bounds.leak, bounds.upper * bounds.leak)
+        bias = (bounds.lower - bounds.lower[leaders]).astype(float)
+        policy = first_choices(problem.rows, bounds.choices)
+        yield _between(components, rates - errors, rates + errors, bias, policy)
+
+
+def _between(
+    components: EndComponents, lows: Floats, highs: Floats, bias: Floats, policy: Ints
+) -> Gains:
+    lower, upper = components.lowest(lows), components.highest(highs)
+    errors = (upper - lower) / 2 + 2 * EPSILON * np.maximum(upper, -lower)
+    return Gains((lower + upper) / 2, errors, bias, components.rows.mask(policy))

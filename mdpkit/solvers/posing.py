@@ -1,0 +1,61 @@
+"""A model, or the Markov chain of a policy on it, as a problem to maximize."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.core.mdp import MDP
+from mdpkit.core.objectives import Reach
+from mdpkit.core.outcomes import expected_rewards
+from mdpkit.core.rows import EPSILON
+from mdpkit.solvers.bellman import is_large
+from mdpkit.solvers.bellman.rows import Rows
+from mdpkit.solvers.policies import Policy
+from mdpkit.solvers.problem import Problem
+
+
+def pose(mdp: MDP) -> Problem:
+    """The problem shares the model's arrays. Its values are the model's times the objective's sign."""
+    objective, matrix = mdp.objective, mdp.transitions
+    rows = Rows(mdp.offsets, matrix.indptr, matrix.indices, matrix.data)
+    if isinstance(objective, Reach):
+        prizes = np.where(objective.target, objective.sign, 0.0)
+        return Problem(
+            rows,
+            np.zeros(mdp.n_pairs),
+            1.0,
+            mdp.terminal | objective.target,
+            prizes,
+            is_large(rows),
+        )
+    rewards = 0.0 - mdp.rewards if objective.minimize else mdp.rewards
+    discount = getattr(objective, "discount", 1.0)
+    return Problem(rows, rewards, discount, mdp.terminal, np.zeros(mdp.n_states), is_large(rows))
+
+
+def pose_chain(mdp: MDP, policy: Policy) -> Problem:
+    """The problem in which each state's one action is to follow `policy`."""
+    problem = pose(mdp)
+    if policy.is_deterministic:
+        return problem.following(policy.pairs)
+    taken = problem.arithmetic.take(problem.rows, policy.pairs, policy.offsets)
+    data = taken.data * np.repeat(policy.chances, np.diff(taken.indptr))
+    rows = Rows(
+        np.arange(mdp.n_states + 1, dtype=np.int32),
+        taken.indptr[policy.offsets],
+        taken.indices,
+        data,
+    )
+    earned, counts = problem.rewards[policy.pairs], np.diff(policy.offsets)
+    rewards = expected_rewards(policy.chances, earned, policy.offsets)
+    sizes = np.add.reduceat(policy.chances * np.abs(earned), policy.offsets[:-1])
+    # Each row and each state's chances deviate from sum 1 on their own, before they are mixed.
+    roundings = 2 * int(np.diff(taken.indptr).max() + counts.max()) + 1
+    return replace(
+        problem,
+        rows=rows,
+        rewards=rewards,
+        reward_errors=2 * counts * EPSILON * sizes * (rewards != 0),
+        origins=policy.pairs[policy.offsets[:-1]],
+        roundings=roundings,
+    )

@@ -1,0 +1,222 @@
+"""The one form that every objective is reduced to, and the form of its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON, members, offsets_of
+from mdpkit.core.types import Floats, Ints, Mask, freeze
+from mdpkit.solvers.bellman import Arithmetic, arithmetic
+from mdpkit.solvers.bellman.rows import Rows, Sweep
+
+UNDERFLOW = 1e-300
+"""More than all that a row's products can lose by being too small for a double."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Maximize the discounted rewards until a `fixed` state, which pays its entry of `prizes`.
+
+    The other states are free; their prizes are 0. A fixed state's rows mean nothing. A policy is a
+    pair for each state. Each true reward is within `reward_errors` of the stored one. `origins`
+    gives each pair's number in the user's model, or -1, once pairs have been renumbered.
+    """
+
+    rows: Rows
+    rewards: Floats
+    discount: float
+    fixed: Mask
+    prizes: Floats
+    large: bool
+    reward_errors: Floats | None = None
+    origins: Ints | None = None
+    roundings: int = 0
+    """How many roundings went into each probability, where rows are a policy's mixtures."""
+
+    def __post_init__(self) -> None:
+        freeze(self.rewards, self.fixed, self.prizes)
+
+    @property
+    def n_states(self) -> int:
+        return self.rows.n_states
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return arithmetic(self.large)
+
+    @cached_property
+    def n_free(self) -> int:
+        return self.n_states - int(np.count_nonzero(self.fixed))
+
+    @cached_property
+    def free_pairs(self) -> Mask:
+        """The pairs of the free states."""
+        if self.n_free == self.n_states:
+            return np.ones(self.rows.n_pairs, bool)
+        return ~self.rows.mask(members(self.rows.offsets, np.flatnonzero(self.fixed)))
+
+    @cached_property
+    def payoffs(self) -> tuple[float, float]:
+        """The least and the most that a reward or a prize pays."""
+        least = min(self.rewards.min(), self.prizes[self.fixed].min(initial=np.inf))
+        most = max(self.rewards.max(), self.prizes[self.fixed].max(initial=-np.inf))
+        return float(least), float(most)
+
+    @property
+    def sign(self) -> int:
+        """1 if nothing costs, -1 if something does and nothing pays, else 0."""
+        least, most = self.payoffs
+        return 1 if least >= 0 else -1 if most <= 0 else 0
+
+    @cached_property
+    def sources(self) -> Mask:
+        """The states from which value spreads: prizes, or a few rewards, or else all the ends."""
+        if self.prizes.any() and self.sign:
+            return self.fixed & (self.prizes != 0)
+        if self.payoffs[1] > 0:
+            rewarding = self.rows.states_of((self.rewards > 0) & self.free_pairs)
+            if 0 < np.count_nonzero(rewarding) < self.n_free / 8:
+                return rewarding
+        return self.fixed
+
+    def first_policy(self) -> Ints:
+        return self.rows.offsets[:-1].copy()
+
+    def backup(self, values: Floats, out: Floats, policy: Ints, ceiling: float = np.inf) -> Sweep:
+        """One Bellman backup into `out` and `policy`, from `values` no higher than `ceiling`."""
+        model = self.rows, self.rewards, self.discount, self.fixed
+        return self.arithmetic.backup(*model, values, ceiling, out, policy)
+
+    def greedy(self, values: Floats) -> tuple[Floats, Ints]:
+        """The best action value of each state, and a policy that has them."""
+        out, policy = np.empty(self.n_states), self.first_policy()
+        self.backup(values, out, policy, values.max())
+        return out, policy
+
+    def contenders(self, values: Floats, margin: float) -> tuple[Ints, Ints]:
+        """The free pairs, with their states, that fall short of `values` by at most `margin`."""
+        model = self.rows, self.rewards, self.discount, self.fixed
+        return self.arithmetic.contenders(*model, values, margin)
+
+    def drifts(self, values: Floats, pairs: Ints, states: Ints) -> tuple[Floats, Floats]:
+        """For each pair, `discount * E[values[next]] - values[state]`, and a bound on its error.
+
+        Summing differences from the state's own value keeps the error as small as they are, however
+        large the values, and makes a row's deviation from sum 1 a relative error. For k entries,
+        that deviation is at most 2k epsilons and the arithmetic adds (k + 4) / 2.
+        """
+        drifts, errors = self.arithmetic.steps(self.rows, values, pairs, states)
+        errors *= (3 + self.roundings) * EPSILON
+        if self.discount < 1:
+            leaks = values[states]
+            leaks *= 1 - self.discount
+            drifts *= self.discount
+            drifts -= leaks
+            errors += 2 * EPSILON * np.abs(leaks, out=leaks)
+        errors += UNDERFLOW
+        return drifts, errors
+
+    def gaps(self, values: Floats, pairs: Ints, states: Ints) -> tuple[Floats, Floats]:
+        """For each pair, its action value less its state's value, and a bound on its error."""
+        gaps, errors = self.drifts(values, pairs, states)
+        gaps += self.rewards[pairs]
+        errors += 2 * EPSILON * np.abs(gaps)
+        if self.reward_errors is not None:
+            errors += self.reward_errors[pairs]
+        return gaps, errors
+
+    def shaped(self, potential: Floats) -> Problem:
+        """The problem whose values are these less `potential`, with the same best policies."""
+        pairs = np.arange(self.rows.n_pairs, dtype=np.int32)
+        gaps, errors = self.gaps(potential, pairs, self.rows.owners)
+        prizes = np.where(self.fixed, self.prizes - potential, 0.0)
+        return replace(self, rewards=gaps, reward_errors=errors, prizes=prizes)
+
+    def fixing(self, states: Mask, prizes: Floats | float = 0.0) -> Problem:
+        """The same problem, where `states` are known to be worth `prizes`."""
+        return replace(
+            self, fixed=self.fixed | states, prizes=np.where(states, prizes, self.prizes)
+        )
+
+    def taking(self, pairs: Ints, offsets: Ints, **changes: Any) -> Problem:
+        """The problem with these pairs, grouped into states by `offsets`."""
+        return replace(
+            self,
+            rows=self.arithmetic.take(self.rows, pairs, offsets),
+            rewards=self.rewards[pairs],
+            reward_errors=None if self.reward_errors is None else self.reward_errors[pairs],
+            origins=pairs.copy() if self.origins is None else self.origins[pairs],
+            **changes,
+        )
+
+    def following(self, policy: Ints) -> Problem:
+        """The Markov chain of a policy."""
+        return self.taking(policy, np.arange(self.n_states + 1, dtype=np.int32))
+
+    def keeping(self, kept: Mask) -> tuple[Problem, Ints]:
+        """The problem with only the `kept` pairs (or a state's first, if none), and their numbers."""
+        if kept.all():
+            return self, np.arange(len(kept), dtype=np.int32)
+        rows, kept = self.rows, kept.copy()
+        kept[rows.offsets[:-1][~rows.states_of(kept)]] = True
+        pairs = np.flatnonzero(kept).astype(np.int32)
+        counts = np.bincount(rows.owners[pairs], minlength=self.n_states)
+        return self.taking(pairs, offsets_of(counts)), pairs
+
+    def among(self, states: Ints, values: Floats) -> Problem:
+        """The problem of `states`, in that order. Where they can lead follows, fixed at `values`."""
+        counts = self.rows.offsets[states + 1] - self.rows.offsets[states]
+        pairs = members(self.rows.offsets, states)
+        inner = self.arithmetic.take(self.rows, pairs, offsets_of(counts))
+        is_outside = np.zeros(self.n_states, bool)
+        is_outside[inner.indices] = True
+        is_outside[states] = False
+        outside = np.flatnonzero(is_outside)
+        order = np.concatenate([states, outside])
+        numbers = np.empty(self.n_states, np.int32)
+        numbers[order] = np.arange(len(order), dtype=np.int32)
+        extra = np.arange(1, len(outside) + 1, dtype=np.int32)
+        rows = Rows(
+            np.concatenate([inner.offsets, inner.n_pairs + extra]),
+            np.concatenate([inner.indptr, inner.size + extra]),
+            np.concatenate([numbers[inner.indices], numbers[outside]]),
+            np.concatenate([inner.data, np.ones(len(outside))]),
+        )
+        errors = self.reward_errors
+        return replace(
+            self,
+            rows=rows,
+            rewards=np.pad(self.rewards[pairs], (0, len(outside))),
+            reward_errors=None if errors is None else np.pad(errors[pairs], (0, len(outside))),
+            origins=np.pad(self.origin_of(pairs), (0, len(outside)), constant_values=-1),
+            fixed=np.arange(len(order)) >= len(states),
+            prizes=np.pad(values[outside], (len(states), 0)),
+        )
+
+    def origin_of(self, pairs: Ints) -> Ints:
+        return pairs if self.origins is None else self.origins[pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """`values` within `errors` of the optimum, by state. Any policy of `choices` attains them.
+
+    `choices` is a mask by pair, with none in a fixed state. If `failure` says why the job fell
+    short, the bounds still hold, but they are wide.
+    """
+
+    values: Floats
+    errors: Floats
+    choices: Mask
+    failure: str | None = None
+    iterates: tuple[Answer, ...] = ()
+    bias: Floats | None = None
+
+    def lifted(self, lift: Callable[[Answer], Answer]) -> Answer:
+        """This answer and its iterates, each taken back to a larger problem by `lift`."""
+        return replace(lift(self), iterates=tuple(map(lift, self.iterates)))

@@ -1,0 +1,89 @@
+"""Strongly connected components, and end components: where a policy can stay for ever."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.solvers.bellman.rows import Rows
+from mdpkit.solvers.running import run_over
+from mdpkit.solvers.structure import loops
+from mdpkit.solvers.structure.reachability import confined
+
+
+def strong_components(rows: Rows, usable: Mask) -> tuple[Ints, int]:
+    """The component of each state, numbered so that pairs lead to no higher one, and their count."""
+    n = rows.n_states
+    components, low, pending = np.empty(n, np.int32), np.zeros(n, np.int32), np.empty(n, np.int32)
+    graph = rows.offsets, rows.indptr, rows.indices, usable.copy()
+    count = run_over(
+        loops.tarjan, rows, *graph, components, low, pending, np.empty(4 * n, np.int32)
+    )
+    return components, count
+
+
+@dataclass(frozen=True, eq=False)
+class EndComponents:
+    """`pairs` masks those that stay in their state's component. `labels` tell components apart.
+
+    A state with no such pair is in no component, and has a label of its own.
+    """
+
+    rows: Rows
+    pairs: Mask
+    labels: Ints
+
+    def __bool__(self) -> bool:
+        return bool(self.pairs.any())
+
+    @cached_property
+    def states(self) -> Mask:
+        return self.rows.states_of(self.pairs)
+
+    @cached_property
+    def leaders(self) -> Mask:
+        """The first state of each component."""
+        numbers = np.arange(self.rows.n_states, dtype=float)
+        is_first: Mask = self.lowest(numbers) == numbers
+        return is_first & self.states
+
+    def highest(self, values: Floats) -> Floats:
+        """For each state, the highest of `values` in its component."""
+        if not self.labels.any():
+            return np.full(len(values), values.max())
+        highest = np.full(len(values), -np.inf)
+        np.maximum.at(highest, self.labels, values)
+        return highest[self.labels]
+
+    def lowest(self, values: Floats) -> Floats:
+        return -self.highest(-values)
+
+    def holding(self, states: Mask) -> Mask:
+        """The states of the components that hold one of `states`."""
+        return (self.highest(states.astype(float)) > 0) & self.states
+
+    def within(self, states: Mask) -> EndComponents:
+        """The components that make up `states`."""
+        pairs = self.pairs & states[self.rows.owners]
+        if np.array_equal(pairs, self.pairs):
+            return self
+        kept = states & self.states
+        labels = np.where(kept, self.labels, len(kept) + np.arange(len(kept)))
+        return EndComponents(self.rows, pairs, np.unique(labels, return_inverse=True)[1])
+
+
+def end_components(rows: Rows, usable: Mask) -> EndComponents:
+    """The maximal end components of the usable pairs."""
+    # A loop is an end component anyway; left in, it would slow the peeling to a state a round.
+    moves = usable & ~rows.loops
+    labels: Ints = np.arange(rows.n_states, dtype=np.int32)
+    while moves.any() and (moves := confined(rows, moves)).any():
+        components, count = strong_components(rows, moves)
+        graph = rows.owners, rows.indptr, rows.indices
+        if count == 1 or not run_over(loops.drop_crossing, rows, *graph, components, moves):
+            labels = components
+            break
+    return EndComponents(rows, moves | (usable & rows.loops), labels)

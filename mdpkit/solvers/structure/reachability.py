@@ -1,0 +1,98 @@
+"""Who can get where: perhaps, surely, or never. `usable` is always a mask by pair."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.types import Ints, Mask
+from mdpkit.solvers.bellman.rows import Rows
+from mdpkit.solvers.problem import Problem
+from mdpkit.solvers.running import run_over
+from mdpkit.solvers.structure import loops
+
+
+class Search(NamedTuple):
+    """The states found, in order; by state, the fewest steps (-1 if not found) and a first pair."""
+
+    order: Ints
+    levels: Ints
+    via: Ints
+
+    @property
+    def found(self) -> Mask:
+        return self.levels >= 0
+
+
+def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
+    queue, via = np.empty(rows.n_states, np.int32), np.zeros(rows.n_states, np.int32)
+    levels = np.full(rows.n_states, -1, np.int32)
+    size = 0
+    if not needed.all():
+        graph = *rows.predecessors, rows.owners
+        size = run_over(loops.attract, rows, *graph, usable, needed, queue, via, levels)
+    return Search(queue[:size], levels, via)
+
+
+def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
+    """Breadth first, backwards: the states that have some chance of reaching `targets`."""
+    return _attract(rows, usable.copy(), (~targets).astype(np.int32))
+
+
+def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
+    """The usable pairs after which one can surely go on with usable pairs, for ever or to a haven."""
+    needed = np.bincount(rows.owners[usable], minlength=rows.n_states).astype(np.int32)
+    if havens is not None:
+        needed += havens
+    usable = usable.copy()
+    _attract(rows, usable, needed)
+    return usable
+
+
+def surely_reaching(rows: Rows, targets: Mask, usable: Mask) -> tuple[Mask, Mask]:
+    """The states that can reach `targets` with probability 1, and the pairs that keep it so."""
+    found = search(rows, targets, usable).found
+    if found.all():
+        return found, usable
+    # Waiting reaches nothing, but it would let only one state of a chain drop out in each round.
+    moves = usable & ~rows.loops
+    while True:
+        moves = confined(rows, moves & found[rows.owners], targets)
+        kept = targets | rows.states_of(moves)
+        found = search(rows, targets, moves).found
+        if np.array_equal(found, kept):
+            return found, moves | (usable & rows.loops & found[rows.owners])
+
+
+def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
+    """One usable pair for each state outside `targets` that has any: towards them, if it can be.
+
+    It is the first that brings them nearest on average, so the way is short as well as certain.
+    """
+    rows = problem.rows
+    _, levels, via = search(rows, targets, usable)
+    distances = np.where(levels < 0, levels.max() + 1.0, levels)
+    gains = np.round(distances[rows.owners] - rows.matrix @ distances, 6)
+    best_gains, pairs = problem.arithmetic.best(np.where(usable, gains, -np.inf), rows.offsets)
+    pairs = np.where((best_gains <= 0) & (levels > 0), via, pairs)
+    return rows.mask(pairs[~targets]) & usable
+
+
+def first_choices(rows: Rows, choices: Mask) -> Ints:
+    """The policy that takes each state's first choice, or its first pair if it has none."""
+    policy, pairs = rows.offsets[:-1].copy(), np.flatnonzero(choices)
+    states = rows.owners[pairs]
+    is_first = np.diff(states, prepend=-1) > 0
+    policy[states[is_first]] = pairs[is_first]
+    return policy
+
+
+def ending(problem: Problem, policy: Ints) -> Ints:
+    """`policy`, except that the states from which it would never end are steered to an end."""
+    if problem.discount < 1:
+        return policy
+    rows = problem.rows
+    ends = search(rows, problem.fixed, rows.mask(policy)).found
+    if ends.all():
+        return policy
+    steered = steer(problem, ends, ~ends[rows.owners])
+    return np.where(ends, policy, first_choices(rows, steered))

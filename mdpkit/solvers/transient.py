@@ -1,0 +1,123 @@
+"""Solving a problem that has a best policy which ends, and in which never ending is worth -inf.
+
+Every objective but `horizon` comes down to this. A method offers values and the proof judges them.
+If they fall short, the method goes on; then their remainder is solved for; then doubles give way
+to longer numbers.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Floats
+from mdpkit.solvers import precise
+from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_acceptable
+from mdpkit.solvers.job import Job, Stopped
+from mdpkit.solvers.methods import improve, is_worth_polishing, polish
+from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.proof import (
+    Evidence,
+    certify,
+    gather,
+    prove,
+    ready_weights,
+    unproven,
+    usual_margin,
+)
+
+_LIKELY_STEPS = 1e4
+"""A first guess at the length of an episode, by which a residual grows into an error."""
+
+_ROUNDS = 3
+
+
+def solve_transient(problem: Problem, job: Job) -> Answer:
+    """The optimum within the job's tolerance, or as near as doubles get, or a failure."""
+    if problem.n_free == 0:
+        return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.free_pairs)
+    try:
+        answer = _in_doubles(problem, job)
+        if not is_acceptable(problem, answer.values, answer.errors, job.tol):
+            answer = _in_decimals(problem, answer, job)
+    except Stopped as stop:
+        answer = replace(_so_far(problem, stop.values, job), failure=str(stop))
+    iterates = (
+        Answer(values, answer.errors, problem.rows.mask(policy) & problem.free_pairs)
+        for values, policy in job.iterates or ()
+    )
+    return replace(answer, iterates=tuple(iterates))
+
+
+def _in_doubles(problem: Problem, job: Job) -> Answer:
+    level = job.tol / 8 * max(1 - problem.discount, 1 / _LIKELY_STEPS)
+    values: Floats | None = None
+    for _ in range(_ROUNDS):
+        slack = Tolerance.of(problem, level, values)
+        values = improve(problem, values, slack, job)
+        if is_worth_polishing(problem, values, job.tol):
+            level = min(level, EXACT)
+            slack = Tolerance.of(problem, level, values)
+            values = polish(problem, values, slack, job)
+        if not np.isfinite(values).all():
+            return unproven(problem, problem.prizes)
+        evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
+        answer = prove(evidence, slack, job)
+        factor = excess(problem, values, answer.errors, job.tol)
+        if factor <= 1 and evidence.covers(answer.errors):
+            return answer
+        if level <= EXACT or _is_rounding(slack, values, answer.errors, job.tol):
+            break
+        level /= 4 * max(factor, 1) if factor < np.inf else 1e3
+    if not evidence.covers(answer.errors):
+        answer = unproven(problem, values)
+    refined = _refined(evidence, job)
+    return min(answer, refined, key=lambda a: excess(problem, a.values, a.errors, job.tol))
+
+
+def _is_rounding(slack: Tolerance, values: Floats, errors: Floats, tol: float) -> bool:
+    """Whether the largest error is where residuals are already as small as doubles allow."""
+    worst = errors.argmax()
+    return bool(
+        tol < errors[worst] < np.inf and slack.at(values)[worst] > slack.at(values, 0)[worst]
+    )
+
+
+def _refined(evidence: Evidence, job: Job) -> Answer:
+    """Solve for what the values still lack. That is small, so its own rounding does not matter."""
+    problem, values = evidence.problem, evidence.values
+    contest, pairs = problem.keeping(problem.rows.mask(evidence.pairs))
+    remainder = contest.shaped(values)
+    # The sum has to be rounded in the end, so nothing is gained by aiming below that.
+    target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
+    slack = Tolerance(target.at(values, 0) * max(1 - problem.discount, _LIKELY_STEPS**-2) / 8)
+    rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
+    answer = prove(gather(remainder, rest, slack, np.inf), slack, job, target)
+    if not evidence.covers(np.abs(rest) + answer.errors):
+        return unproven(problem, values)
+    values = values + rest
+    errors = answer.errors + EPSILON * np.abs(values) * ~problem.fixed
+    return Answer(values, errors, problem.rows.mask(pairs[answer.choices]))
+
+
+def _in_decimals(problem: Problem, answer: Answer, job: Job) -> Answer:
+    fallback = replace(answer, failure=UNCERTIFIED)
+    for bounds in precise.narrowing(problem, answer.values, job):
+        answer = Answer(*precise.as_doubles(bounds.lower, bounds.upper), bounds.choices)
+        if is_acceptable(problem, answer.values, answer.errors, job.tol):
+            job.using("elimination")
+            if bounds.is_finer_than(job.tol):
+                return answer
+            fallback = answer
+        elif bounds.overflows():
+            return replace(fallback, failure="the values are too large for doubles")
+    return fallback
+
+
+def _so_far(problem: Problem, values: Floats | None, job: Job) -> Answer:
+    """What can be proven at no further cost about the values of a method that was stopped."""
+    if values is None or not np.isfinite(values).all():
+        return unproven(problem, problem.prizes)
+    evidence = gather(problem, values, Tolerance(0.0), np.inf)
+    proofs = (certify(evidence, weights) for weights in ready_weights(problem, values))
+    return min([unproven(problem, values), *proofs], key=lambda proof: proof.errors.max())

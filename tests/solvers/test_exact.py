@@ -1,0 +1,138 @@
+"""Every method and objective against the exact oracle. `EXAMPLES=5000` runs a longer search."""
+
+import os
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import mdpkit
+from mdpkit import MDP, Average, Discounted, Horizon, Reach, SolveError, Total
+from mdpkit.solvers.api import methods_for
+from tests.solvers import oracle
+
+searching = settings(
+    max_examples=int(os.environ.get("EXAMPLES", "100")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+KINDS = ["discounted", "total", "horizon", "average", "reach"]
+SCALES = [[1.0], [1.0], [0.1], [1e-9], [1e9], [2.0**-30, 1.0, 2.0**30]]
+SIGNS = [[0, 1, 2], [0, -1, -2], [0, 1, -1], [-1, 1, 0, -2, 3], [-1]]
+WEIGHTS = [[1], [1, 2, 3], [1, 1, 10**6], [1, 10**12]]
+DISCOUNTS = [0.9, 0.0, 0.5, 0.99, 0.9999, 1 - 1e-9, 1e-9]
+
+
+@st.composite
+def objectives(draw, kind, n):
+    minimize = draw(st.booleans())
+    if kind == "discounted":
+        return Discounted(draw(st.sampled_from(DISCOUNTS)), minimize=minimize)
+    if kind == "horizon":
+        final = draw(st.none() | st.lists(st.integers(-2, 2), min_size=n, max_size=n))
+        steps, discount = draw(st.integers(0, 6)), draw(st.sampled_from([1, 0.9]))
+        return Horizon(steps, discount, final, minimize=minimize)
+    if kind == "reach":
+        return Reach(draw(st.sets(st.integers(0, n - 1), max_size=2)), minimize=minimize)
+    return {"total": Total, "average": Average}[kind](minimize=minimize)
+
+
+@st.composite
+def models(draw, kind):
+    n = draw(st.integers(1, 5))
+    scales, signs, weights = (
+        st.sampled_from(draw(st.sampled_from(table))) for table in (SCALES, SIGNS, WEIGHTS)
+    )
+    states = [s for s in range(n) for _ in range(draw(st.integers(1, 3 if s < 2 else 2)))]
+    P = np.zeros((len(states), n))
+    for row in P:
+        for _ in range(draw(st.sampled_from([1, 1, 2, 3]))):
+            row[draw(st.integers(0, n - 1))] += draw(weights)
+    R = [draw(signs) * draw(scales) for _ in states]
+    terminal = draw(st.sets(st.integers(0, n - 1), max_size=2))
+    P /= P.sum(axis=1, keepdims=True)
+    return MDP.from_pairs(P, R, states, objective=draw(objectives(kind, n)), terminal=terminal)
+
+
+def assert_within(result, exact):
+    for value, error, truth in zip(result.values, result.errors, exact, strict=True):
+        assert truth is not oracle.UNDEFINED
+        if np.isinf(value) or truth in (np.inf, -np.inf):
+            assert value == truth
+        else:
+            assert abs(Fraction(value) - truth) <= error
+
+
+def assert_accurate(mdp, result):
+    finite = np.isfinite(result.values)
+    sizes, errors = np.abs(result.values[finite]), result.errors[finite]
+    assert result.error_bound <= max(1e-6, 1e-6 * sizes.max(initial=0))
+    one_sign = mdp.rewards.min() >= 0 or mdp.rewards.max() <= 0
+    if one_sign and getattr(mdp.objective, "final", None) is None:
+        assert (errors <= 1e-6 * sizes + 1e-280).all()
+
+
+def assert_attained(mdp, solution):
+    if not isinstance(mdp.objective, Horizon):
+        assert_within(solution, oracle.policy_values(mdp, solution.policy))
+    elif mdp.objective.n:
+        followed = mdpkit.evaluate(mdp, solution)
+        assert (abs(followed.values - solution.values) <= 4 * followed.errors + 1e-290).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@searching
+@given(data=st.data())
+def test_the_optimum_is_within_the_bound_and_attained(kind, data):
+    mdp = data.draw(models(kind))
+    exact, every_policy_has_a_value = oracle.optimum(mdp)
+    for method in {"auto", data.draw(st.sampled_from(methods_for(mdp)))}:
+        try:
+            solution = mdpkit.solve(mdp, method=method)
+        except SolveError as error:
+            if every_policy_has_a_value or "no limit" not in str(error):
+                raise
+            continue
+        assert_within(solution, exact)
+        assert_accurate(mdp, solution)
+        assert_attained(mdp, solution)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(searching, max_examples=searching.max_examples // 2)
+@given(data=st.data())
+def test_a_stochastic_policy_is_evaluated_within_the_bound(kind, data):
+    mdp = data.draw(models(kind))
+    weights = np.array([data.draw(st.sampled_from([1, 2, 4])) for _ in range(mdp.n_pairs)])
+    chances = weights / np.repeat(np.add.reduceat(weights, mdp.offsets[:-1]), np.diff(mdp.offsets))
+    exact = oracle.mixed_values(mdp, weights.tolist())
+    try:
+        evaluation = mdpkit.evaluate(mdp, chances)
+    except SolveError:
+        if oracle.UNDEFINED not in exact:
+            raise
+        return
+    sizes = np.abs(mdp.rewards).max() * 1e-15
+    for value, error, truth in zip(evaluation.values, evaluation.errors, exact, strict=True):
+        assert value == truth or abs(Fraction(value) - truth) <= error + sizes
+
+
+@pytest.mark.parametrize("kind", ["discounted", "total", "reach"])
+@settings(searching, max_examples=searching.max_examples // 2)
+@given(data=st.data())
+def test_best_actions_holds_every_optimal_action(kind, data):
+    mdp = data.draw(models(kind))
+    exact, every_policy_has_a_value = oracle.optimum(mdp)
+    if not every_policy_has_a_value:
+        return
+    solution = mdpkit.solve(mdp)
+    discount = Fraction(getattr(mdp.objective, "discount", 1))
+    for state, own in enumerate(oracle.options(mdp)):
+        for label, (row, reward) in zip(mdp.actions(state), own, strict=True):
+            if (kind != "reach") * reward + discount * oracle.dot(row, exact) == exact[state]:
+                assert label in solution.best_actions(state)
