@@ -1,0 +1,25 @@
+"""`mdpkit examples`: the bundled models."""
+
+from typing import Annotated
+
+import typer
+
+from mdpkit.cli.options import Json
+from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.resources import bundled_models
+
+
+def examples(
+    name: Annotated[str | None, typer.Argument(help="Print this model's text.")] = None,
+    json: Json = False,
+) -> None:
+    """List the bundled models, or print one to start from."""
+    texts = {model: path.read_text("utf-8") for model, path in bundled_models().items()}
+    if name is None:
+        summaries = {model: text.partition("\n")[0].lstrip("# ") for model, text in texts.items()}
+        return show_json(summaries) if json else show(aligned(list(summaries.items())))
+    if name not in texts:
+        mend = did_you_mean(name, texts) or "`mdpkit examples` lists them"
+        raise MdpError(Diagnostic(f"there is no bundled model `{name}`", help=mend))
+    return show_json({"name": name, "text": texts[name]}) if json else show(texts[name].rstrip())

@@ -1,0 +1,132 @@
+"""A world, and those that it changes into, as an `MDP`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdpkit import limits
+from mdpkit.core.grid import Grid
+from mdpkit.core.mdp import MDP, Change
+from mdpkit.core.names import Names
+from mdpkit.core.outcomes import Outcomes
+from mdpkit.core.rows import remove_rounding, row_sums
+from mdpkit.language import program as core
+from mdpkit.language.building.assembly import assemble, direction_of, spell_label
+from mdpkit.language.building.expansion import Expander
+from mdpkit.language.building.exploration import Exploration
+from mdpkit.language.building.keysets import positions, union
+from mdpkit.language.building.objectives import check_objective, objective_of
+from mdpkit.language.building.pieces import Moves, Piece
+from mdpkit.language.building.reports import error_of
+from mdpkit.language.building.starts import Start, start_of
+from mdpkit.language.building.steps import self_loops
+from mdpkit.language.running import budget
+from mdpkit.language.running.space import Keys
+from mdpkit.language.running.world import World
+
+
+def compile_worlds(worlds: Sequence[tuple[int, World]], objective: core.Objective) -> MDP:
+    """Each world comes with the number of steps after which it begins; the first at once."""
+    check_objective(worlds[0][1], objective)
+    starts = [start_of(world) for _, world in worlds]
+    roots = union(start.roots for start in starts) if len(starts) > 1 else starts[0].roots
+    terminal = worlds[0][1].program.terminal
+    expanders = [Expander(world, terminal) for _, world in worlds]
+    exploration = Exploration(expanders, roots)
+    if exploration.faulty and objective.kind == "reach":
+        # Nothing after a target counts, so a model need not say how play goes on from there.
+        terminal = (*terminal, objective.arguments["condition"])
+        expanders = [Expander(world, terminal) for _, world in worlds]
+        exploration = Exploration(expanders, roots)
+    if exploration.faulty:
+        raise error_of(exploration, expanders, starts[0].keys, objective.kind)
+    keys = np.sort(np.concatenate([piece.keys for piece in exploration.pieces[0]]), kind="stable")
+    first, *later = (
+        _model(
+            _States(expander.world, terminal, keys, exploration.reaches_end),
+            pieces,
+            start,
+            objective,
+        )
+        for expander, pieces, start in zip(expanders, exploration.pieces, starts, strict=True)
+    )
+    changes = tuple(Change(steps, mdp) for (steps, _), mdp in zip(worlds[1:], later, strict=True))
+    return replace(first, changes=changes) if changes else first
+
+
+class _States:
+    """The states of a finished model, and all that it takes to expand them once more."""
+
+    def __init__(
+        self, world: World, terminal: tuple[core.Expression, ...], keys: Keys, has_end: bool
+    ) -> None:
+        self.world = world
+        self.terminal = terminal
+        self.keys = keys
+        self.has_end = has_end
+
+    def whole(self, pieces: list[Piece]) -> Piece:
+        keys, program = self.keys, self.world.program
+        if self.has_end:
+            end, first = self.world.space.keys([self.world.space.size]), np.zeros(1, np.intp)
+            loop = self_loops(end, itemized=pieces[0].earned is not None)
+            moves = Moves(first, first, [(len(program.actions), ())], loop)
+            with budget.fresh():
+                pieces.append(Piece.of(end, np.ones(1, bool), [moves]))
+            keys = np.append(keys, end)
+        return assemble(keys, pieces, program.symbols)
+
+    def outcomes(self, minimize: bool) -> Outcomes:
+        pieces, count = [], 0
+        for piece, *_ in Expander(self.world, self.terminal, itemized=True).expand(self.keys):
+            pieces.append(piece)
+            count += len(piece.targets)
+            limits.TRANSITIONS.check(count, "with each reward told apart, the model")
+        whole = self.whole(pieces)
+        outcomes = Outcomes(whole.indptr, whole.targets, whole.chances, np.asarray(whole.earned))
+        return outcomes.negated() if minimize else outcomes
+
+
+def _model(states: _States, pieces: list[Piece], start: Start, objective: core.Objective) -> MDP:
+    world, keys, whole = states.world, states.keys, states.whole(pieces)
+    size = len(whole.keys)
+    transitions = sp.csr_array(
+        (whole.chances, whole.targets, whole.indptr), (len(whole.rewards), size)
+    )
+    remove_rounding(transitions, row_sums(transitions))
+    if objective.minimize:
+        np.subtract(0.0, whole.rewards, out=whole.rewards)
+    distribution = np.zeros(size)
+    distribution[positions(keys, start.keys)] = start.chances
+    return MDP(
+        transitions=transitions,
+        rewards=whole.rewards,
+        offsets=whole.offsets,
+        terminal=whole.terminal,
+        start=distribution,
+        objective=objective_of(world, objective, keys, whole.terminal),
+        names=Names(
+            world.space.columns(keys),
+            whole.codes,
+            tuple(spell_label(world.program, label) for label in whole.labels),
+            end=size - 1 if states.has_end else None,
+        ),
+        grid=_grid(world, whole),
+        build_outcomes=partial(states.outcomes, objective.minimize) if whole.is_random else None,
+        tells_costs_from_rewards=True,
+    )
+
+
+def _grid(world: World, whole: Piece) -> Grid | None:
+    program = world.program
+    if program.grid is None:
+        return None
+    ways = {spell_label(program, label): direction_of(program, label) for label in whole.labels}
+    cells = world.value(program.grid.board).cells.view("U1")
+    cells.flags.writeable = False
+    return Grid(cells, {label: way for label, way in ways.items() if way})

@@ -1,0 +1,173 @@
+"""Every action in every one of some states, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.threads import thread_count
+from mdpkit.core.types import Ints, Mask
+from mdpkit.language import program as core
+from mdpkit.language.building.pieces import Label, Moves, Piece
+from mdpkit.language.building.steps import KEY, self_loops, take_step
+from mdpkit.language.running import budget
+from mdpkit.language.running.arithmetic import truth
+from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.evaluate import evaluate, evaluate_as, expand
+from mdpkit.language.running.execute import Watcher
+from mdpkit.language.running.faults import Fault
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.rows import ORIGIN, Rows
+from mdpkit.language.running.space import Keys
+from mdpkit.language.running.values import column, columns_of, take, to_python
+from mdpkit.language.running.world import World
+
+T = TypeVar("T")
+
+_FIRST_BATCH = 2048
+_BATCH_WIDTH = 400_000
+"""Rows at a batch's widest: few enough for the cache, and enough to make Python's share small."""
+
+
+class Faulty(NamedTuple):
+    """States in which an action, or else the terminal test, has a fault. No fault: no action."""
+
+    world: World
+    keys: Keys
+    action: int | None
+    fault: Fault | None
+
+
+class Expansion(NamedTuple):
+    piece: Piece
+    faulty: list[Faulty]
+    width: int
+
+
+class Expander:
+    """`terminal` holds the tests of which any one ends the play."""
+
+    def __init__(
+        self, world: World, terminal: tuple[core.Expression, ...], itemized: bool = False
+    ) -> None:
+        self.world = world
+        self.terminal = terminal
+        self._itemized = itemized
+        self._batch_size = _FIRST_BATCH
+
+    def expand(self, keys: Keys) -> Iterator[Expansion]:
+        """In the order of `keys`. The size of the batches follows how wide the last ones grew."""
+        done = 0
+        while done < len(keys):
+            size, threads = self._batch_size, thread_count() if done else 1
+            stop = min(done + size * (4 * threads if done else 1), len(keys))
+            batches = [keys[start : min(start + size, stop)] for start in range(done, stop, size)]
+            if len(batches) > 1 and threads > 1:
+                with ThreadPoolExecutor(threads) as pool:
+                    results = [each for some in pool.map(self._split, batches) for each in some]
+            else:
+                results = [each for batch in batches for each in self._split(batch)]
+            yield from results
+            width = sum(each.width for each in results) / (stop - done)
+            self._batch_size, done = max(int(_BATCH_WIDTH / max(width, 4)), 1), stop
+
+    def _split(self, keys: Keys) -> list[Expansion]:
+        try:
+            with budget.fresh(divisible=len(keys) > 1) as used:
+                piece, faulty = self._batch(keys)
+            return [Expansion(piece, faulty, used.widest)]
+        except TooLarge as excess:
+            if len(keys) == 1 or not excess.is_divisible:
+                notes = [f"in state {self.world.space.describe(keys[0])}"] * (len(keys) == 1)
+                raise excess.error(*notes) from None
+        # One state goes first, so that a state past a limit is found after one more try.
+        parts = [keys[:1], *np.array_split(keys[1:], min(8, len(keys) - 1))]
+        return [each for part in parts for each in self._split(part)]
+
+    def _batch(self, keys: Keys) -> tuple[Piece, list[Faulty]]:
+        faulty: list[Faulty] = []
+
+        def attempt(task: Callable[[Rows], T], rows: Rows, action: int | None) -> T | None:
+            """Set aside the states that have a fault, and try again without them."""
+            while rows.size:
+                try:
+                    return task(rows)
+                except Fault as fault:
+                    blamed = np.isin(rows[ORIGIN], np.asarray(fault.rows))
+                    faulty.append(Faulty(self.world, rows[KEY][blamed], action, fault))
+                    fault.rows = fault.__traceback__ = fault.__context__ = None
+                    rows = rows.where(~blamed)
+            return None
+
+        rows = self.rows(keys)
+        ends, live = attempt(self.split_terminal, rows, None) or (np.arange(0), rows.where(False))
+        count = len(self.world.program.actions)
+        tried = (attempt(partial(self.moves, number), live, number) for number in range(count))
+        loops = Moves(
+            ends, np.zeros_like(ends), [(count, ())], self_loops(keys[ends], self._itemized)
+        )
+        terminal = np.zeros(len(keys), bool)
+        terminal[ends] = True
+        piece = Piece.of(keys, terminal, [*filter(None, tried), loops])
+        idle = keys[piece.offsets[1:] == piece.offsets[:-1]]
+        for each in faulty:
+            idle = idle[~np.isin(idle, each.keys)]
+        return piece, [*faulty, Faulty(self.world, idle, None, None)] if len(idle) else faulty
+
+    def rows(self, keys: Keys) -> Rows:
+        return self.world.rows(keys).bind({KEY: keys})
+
+    def split_terminal(self, rows: Rows) -> tuple[Ints, Rows]:
+        """The origins of the terminal rows, and the other rows."""
+        ends = terminal_mask(self.terminal, rows)
+        return rows[ORIGIN][ends], rows.where(~ends)
+
+    def pairs(self, number: int, states: Rows) -> Rows:
+        """A row for each choice of arguments that the action allows."""
+        action = self.world.program.actions[number]
+        rows = (
+            expand(action.choices, states, limits.ACTIONS, "a state")[0]
+            if action.choices
+            else states
+        )
+        if action.guard and rows.size:
+            return rows.where(evaluate_as(truth, action.guard, rows))
+        return rows
+
+    def moves(self, number: int, states: Rows, watch: Watcher | None = None) -> Moves | None:
+        action, pairs = self.world.program.actions[number], self.pairs(number, states)
+        if not pairs.size:
+            return None
+        codes, labels = self.labels(number, pairs)
+        try:
+            stepped = take_step(action.at, action.step, pairs, self._itemized, watch)
+        except Fault as fault:
+            fault.label = labels[codes[np.asarray(fault.rows)[0]]]
+            raise fault.through(pairs[ORIGIN]) from None
+        return Moves(pairs[ORIGIN], codes, labels, stepped)
+
+    def labels(self, number: int, pairs: Rows) -> tuple[Ints, list[Label]]:
+        program = self.world.program
+        if not (shown := tuple(evaluate(each, pairs) for each in program.actions[number].shown)):
+            return np.zeros(pairs.size, np.intp), [(number, ())]
+        groups = group(columns_of(shown), pairs.size)
+        firsts = groups.firsts
+        arguments = to_python(take(shown, firsts), len(firsts), program.symbols)
+        return groups.numbers, [(number, each) for each in arguments]
+
+
+def terminal_mask(tests: tuple[core.Expression, ...], rows: Rows) -> Mask:
+    """A test is not asked about a state that an earlier one has ended."""
+    mask, left = np.zeros(rows.size, bool), np.arange(rows.size)
+    for test in tests:
+        if len(left):
+            some = rows if len(left) == rows.size else rows.take(left)
+            holds = column(evaluate_as(truth, test, some), len(left))
+            mask[left[holds]] = True
+            left = left[~holds]
+    return mask

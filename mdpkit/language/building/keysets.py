@@ -1,0 +1,49 @@
+"""Sets of states, as sorted arrays of their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from mdpkit.core.types import Ints
+from mdpkit.language.running.grouping import distinct
+from mdpkit.language.running.space import Keys
+
+
+def union(parts: Iterable[Keys]) -> Keys:
+    return distinct(np.concatenate(list(parts)))  # type: ignore[no-any-return]
+
+
+def positions(keys: Keys, wanted: Keys) -> Ints:
+    """Where each of `wanted` is in the sorted `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1, np.int32)
+    if keys.dtype != object and keys[-1] - keys[0] == len(keys) - 1:
+        places = wanted - keys[0]
+        found = places.view(np.uint64) < len(keys)
+    else:
+        places = keys.searchsorted(wanted)
+        found = keys.take(places, mode="clip") == wanted
+    return np.where(found, places, -1).astype(np.int32)
+
+
+class KeySet:
+    """Sorted runs, each at least four times the next, so that a small addition costs little."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._runs: list[Keys] = []
+
+    def add(self, keys: Keys) -> None:
+        """`keys` are sorted, and new."""
+        self.size += len(keys)
+        while self._runs and len(self._runs[-1]) < 4 * len(keys):
+            keys = np.sort(np.concatenate([self._runs.pop(), keys]), kind="stable")
+        self._runs.append(keys)
+
+    def new(self, keys: Keys) -> Keys:
+        """Those of `keys` that are not in the set."""
+        for run in self._runs:
+            keys = keys[positions(run, keys) < 0]
+        return keys

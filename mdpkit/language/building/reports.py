@@ -1,0 +1,167 @@
+"""A fault that depends on the state, told with that state, the action and a shortest way there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from mdpkit.core.types import Ints
+from mdpkit.errors import Diagnostic, ModelError, did_you_mean
+from mdpkit.language import program as core
+from mdpkit.language.building import graph
+from mdpkit.language.building.assembly import assemble, spell_label
+from mdpkit.language.building.expansion import Expander, Faulty
+from mdpkit.language.building.keysets import positions, union
+from mdpkit.language.building.pieces import Piece
+from mdpkit.language.running import budget
+from mdpkit.language.running.execute import Watcher
+from mdpkit.language.running.faults import Fault
+from mdpkit.language.running.space import Keys
+from mdpkit.language.running.values import Value
+from mdpkit.language.running.world import World
+
+if TYPE_CHECKING:
+    from mdpkit.language.building.exploration import Exploration
+
+T = TypeVar("T")
+
+_MOST_FINDINGS = 10
+_LONGEST_WAY = 8
+
+
+def blame_assignment(run: Callable[[Watcher], T]) -> T:
+    """If a variable ends outside its domain, point at the assignment that first gave the value."""
+    assigned: list[tuple[core.Assign, Value]] = []
+    try:
+        return run(lambda node, value: assigned.append((node, value)))
+    except Fault as fault:
+        for node, value in assigned:
+            items = value if isinstance(value, tuple) else (value,)
+            if node.slot == fault.variable and any(np.any(i == fault.values[1]) for i in items):
+                fault.at = node.at
+                break
+        raise
+
+
+def error_of(
+    exploration: Exploration, expanders: Sequence[Expander], start: Keys, objective: str
+) -> ModelError:
+    """One finding for each fault in the text, in the state nearest to the start that has it."""
+    ways = _Ways(exploration.pieces, expanders[0].world, start)
+    nearest: dict[object, tuple[int, Faulty]] = {}
+    for each in exploration.faulty:
+        ranks = ways.ranks[positions(ways.keys, each.keys)]
+        best = int(ranks.argmin())
+        kind = each.fault and (each.fault.variable or (each.fault.at, each.fault.message))
+        if kind not in nearest or ranks[best] < nearest[kind][0]:
+            nearest[kind] = int(ranks[best]), each._replace(keys=each.keys[best : best + 1])
+    findings = []
+    for _, each in sorted(nearest.values(), key=lambda found: found[0])[:_MOST_FINDINGS]:
+        expander = next(expander for expander in expanders if expander.world is each.world)
+        notes = list(ways.notes(each.keys))
+        if expander is not expanders[0]:
+            notes.append("in the world that an `after` line makes")
+        findings.append(_finding(expander, each, notes, objective))
+    return ModelError(*findings)
+
+
+def _finding(expander: Expander, faulty: Faulty, notes: list[str], objective: str) -> Diagnostic:
+    world, keys, action, fault = faulty
+    state = world.space.describe(keys[0])
+    if fault is None:
+        return _no_action(world, keys, state, notes)
+    # The batch told only that this state has the fault; alone, it also tells with which values.
+    rows = expander.rows(keys)
+    try:
+        with budget.fresh():
+            if action is None:
+                expander.split_terminal(rows)
+            else:
+                blame_assignment(lambda watch: expander.moves(action, rows, watch))
+    except Fault as alone:
+        fault = alone
+    if fault.variable:
+        fault.help = _domain_help(world.program, fault, action, objective)
+    doing = f", action {spell_label(world.program, fault.label)}" if fault.label else ""
+    return world.explain(fault, f"in state {state}{doing}", *notes)
+
+
+def _domain_help(program: core.Program, fault: Fault, action: int | None, objective: str) -> str:
+    name = fault.variable
+    if objective == "horizon":
+        return (
+            f"the horizon does not bound the states: a counter needs `terminal when {name} == ...`"
+        )
+    if action is not None and program.actions[action].choices:
+        return f"limit the action's arguments, or bound `{name}` with `min` or `max`"
+    return f"limit the action with `when`, or bound `{name}` with `min` or `max`"
+
+
+def _no_action(world: World, keys: Keys, state: str, notes: list[str]) -> Diagnostic:
+    program = world.program
+    if program.table:
+        variable = world.space.variables["state"]
+        names = world.python(
+            world.value(next(v for v in program.variables if v.name == "state").domain)
+        )
+        code = int(keys[0] // variable.stride % variable.size)
+        others = (str(name) for name in names if name != names[code])
+        mend = f"give it a row, or write `terminal when state == {names[code]}`"
+        hint = did_you_mean(str(names[code]), others) if isinstance(names[code], str) else None
+        message = f"the state `{names[code]}` has no row, and is not terminal"
+        return program.table.mentions[code].finding(
+            message, *notes, help=f"{hint} Else {mend}" if hint else mend
+        )
+    if not program.actions:
+        mend = "add one, such as `action wait { }`" + ", or `moves up, down`" * bool(program.grid)
+        return program.at.finding("this model has no action", help=mend)
+    action = program.actions[0]
+    mend = "allow an action there, or end the play with `terminal when`"
+    message = f"no action is allowed in state {state}, which is not terminal"
+    return (action.guard or action).at.finding(message, *notes, help=mend)
+
+
+class _Ways:
+    """Shortest ways from the start. `ranks` orders the states `keys` by their distance."""
+
+    def __init__(self, worlds: Sequence[list[Piece]], world: World, start: Keys) -> None:
+        self._world = world
+        self.keys = union(k for each in worlds for p in each for k in (p.keys, p.successors))
+        self._wholes = [assemble(self.keys, pieces, world.program.symbols) for pieces in worlds]
+        sources = positions(self.keys, start)
+        order, self._before = graph.search(self.keys, [[w] for w in self._wholes], sources)
+        self.ranks: Ints = np.arange(len(self.keys)) + len(self.keys)
+        self.ranks[order] = np.arange(len(order))
+
+    def notes(self, keys: Keys) -> Iterator[str]:
+        path = [int(positions(self.keys, keys)[0])]
+        if self.ranks[path[0]] >= len(self.keys):
+            whole = "cell of a grid" if self._world.program.grid else "state of a table"
+            yield f"the start does not lead there, but play may begin in every {whole}"
+            return
+        while self._before[path[-1]] < len(self.keys):
+            path.append(int(self._before[path[-1]]))
+        steps = list(pairwise(reversed(path)))
+        if not steps:
+            yield "play can start there"
+        elif len(steps) <= _LONGEST_WAY:
+            yield f"reached by: {self._walk(steps)}"
+        else:
+            skipped = f"... {len(steps) - 6:,} more steps ..."
+            yield f"reached by: {self._walk(steps[:3])} {skipped} {self._walk(steps[-3:])}"
+
+    def _walk(self, steps: Sequence[tuple[int, int]]) -> str:
+        describe = self._world.space.describe
+        hops = (f" {self._action(*step)} -> {describe(self.keys[step[1]])}" for step in steps)
+        return describe(self.keys[steps[0][0]]) + "".join(hops)
+
+    def _action(self, state: int, following: int) -> str:
+        return next(
+            spell_label(self._world.program, whole.labels[whole.codes[pair]])
+            for whole in self._wholes
+            for pair in range(whole.offsets[state], whole.offsets[state + 1])
+            if following in whole.targets[whole.indptr[pair] : whole.indptr[pair + 1]]
+        )

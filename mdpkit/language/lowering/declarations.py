@@ -1,0 +1,201 @@
+"""A model's declarations, in any order, to its core program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from mdpkit.errors import did_you_mean
+from mdpkit.language import program as core
+from mdpkit.language.lowering.actions import Actions
+from mdpkit.language.lowering.expressions import Expressions
+from mdpkit.language.lowering.grids import Grid
+from mdpkit.language.lowering.scope import Scope
+from mdpkit.language.lowering.statements import Statements
+from mdpkit.language.lowering.tables import Table
+from mdpkit.language.reading import tree
+from mdpkit.language.source import Place
+
+T = TypeVar("T")
+Single = TypeVar("Single", tree.Grid, tree.Table, tree.Start, tree.Objective)
+
+_OBJECTIVES = {
+    "discounted": (("discount",), ()),
+    "total": ((), ()),
+    "horizon": (("n",), ("discount", "final")),
+    "average": ((), ()),
+    "reach": (("condition",), ()),
+}
+
+
+def lower(
+    at: Place, declarations: Sequence[tree.Declaration], folder: Path
+) -> tuple[core.Program, Expressions]:
+    """The program, and the means to lower more expressions in its names. Files are in `folder`."""
+    model = _Model(declarations, folder)
+    program = model.program(at)
+    model.scope.raise_findings()
+    return program, model.expressions
+
+
+def lower_objective(expressions: Expressions, objective: tree.Objective) -> core.Objective:
+    at, minimize, term = objective
+    call = tree.Call(term.at, term, (), ()) if isinstance(term, tree.Name) else term
+    kind = call.name.text if isinstance(call, tree.Call) else term.at.text
+    arguments = {}
+    if not isinstance(call, tree.Call) or kind not in _OBJECTIVES:
+        listing = "there are discounted(g), total, horizon(n), average and reach(c)"
+        mend = did_you_mean(kind, _OBJECTIVES) or listing
+        expressions.scope.report(term.at, f"`{kind}` is not an objective", mend)
+    else:
+        for name, value in (expressions.scope.match(call, *_OBJECTIVES[kind]) or {}).items():
+            if name in ("final", "condition"):
+                arguments[name] = expressions.lower(value, {})
+            else:
+                what = "the horizon" if name == "n" else "the discount"
+                arguments[name] = expressions.constant(value, what)
+    return core.Objective(at, minimize, kind, arguments)
+
+
+class _Model:
+    def __init__(self, declarations: Sequence[tree.Declaration], folder: Path) -> None:
+        self._declarations = declarations
+        self.scope = Scope()
+        self.expressions = Expressions(self.scope)
+        grid, table = self._single(tree.Grid, "grid"), self._single(tree.Table, "table")
+        for name, implied in ("row", grid), ("col", grid), ("state", table):
+            if implied:
+                self.scope.values[name] = implied.at
+        for declaration in declarations:
+            self._declare(declaration)
+        self._table = Table(self.expressions, table, folder) if table else None
+        for declaration in declarations:
+            self.scope.declare_symbols(declaration)
+        tiles = self._all(tree.Tile)
+        if grid:
+            self.expressions.grid = Grid(self.expressions, grid, tiles, folder)
+        elif tiles:
+            self.scope.report(tiles[0].characters.at, "`tile` needs a `grid`")
+
+    def program(self, at: Place) -> core.Program:
+        expressions, grid, table = self.expressions, self.expressions.grid, self._table
+        parameters = dict(self._parameters())
+        self._check_unused()
+        actions = Actions(expressions, self._all(tree.EachStep))
+        start, objective = (
+            self._single(tree.Start, "start"),
+            self._single(tree.Objective, "objective"),
+        )
+        terminal = [expressions.lower(test, {}) for (test,) in self._all(tree.Terminal)]
+        return core.Program(
+            at=at,
+            parameters=parameters,
+            assumptions=tuple(
+                expressions.constant(test, "an assumption")
+                for (test,) in self._all(tree.Assumption)
+            ),
+            variables=tuple(self._variables()),
+            start=actions.start(start) if start else None,
+            actions=tuple(self._actions(actions)),
+            terminal=(
+                *(grid.terminal() if grid else ()),
+                *([table.terminal()] if table else ()),
+                *terminal,
+            ),
+            objective=lower_objective(expressions, objective) if objective else None,
+            changes=tuple(map(self._change, self._all(tree.Change))),
+            properties=tuple(map(self._property, self._all(tree.Claim))),
+            grid=grid.summary() if grid else None,
+            table=table.summary if table else None,
+            symbols=tuple(self.scope.symbols),
+        )
+
+    def _all(self, kind: type[T]) -> list[T]:
+        return [each for each in self._declarations if isinstance(each, kind)]
+
+    def _single(self, kind: type[Single], what: str) -> Single | None:
+        found = self._all(kind)
+        for extra in found[1:]:
+            line = found[0].at.span.line
+            self.scope.report(extra.at, f"a model has one {what}, and line {line} gives it")
+        return found[0] if found else None
+
+    def _declare(self, declaration: tree.Declaration) -> None:
+        scope = self.scope
+        match declaration:
+            case tree.Parameter(name) | tree.Variable(name) | tree.Definition(name, None):
+                scope.declare(scope.values, name, declaration)
+            case tree.Definition(name) | tree.Procedure(name):
+                scope.declare(scope.calls, name, declaration)
+            case tree.Action(name):
+                scope.declare(scope.actions, name, declaration)
+            case tree.Moves(_, directions):
+                for name in directions:
+                    scope.declare(scope.actions, name, name.at)
+
+    def _parameters(self) -> Iterator[tuple[str, core.Parameter]]:
+        for declared in self._all(tree.Parameter):
+            name, _, ends = declared
+            bounds = None
+            if isinstance(ends, tree.Operation) and ends.operator == "..":
+                low, high = (self.expressions.constant(end, "a range") for end in ends.operands)
+                bounds = low, high
+            elif ends:
+                self.scope.report(ends.at, "a parameter's range is written `lo..hi`")
+            if constant := self.expressions.parameter(declared, name):
+                yield name.text, core.Parameter(constant, bounds)
+
+    def _check_unused(self) -> None:
+        """A `let` or a `def` that nothing uses must still be right."""
+        for definition in self._all(tree.Definition):
+            self.expressions.function(definition, definition.name)
+        for name, signature, body in self._all(tree.Procedure):
+            statements = Statements(self.expressions)
+            names: dict[str, str] = {}
+            for argument in signature:
+                if argument.text in names:
+                    self.scope.report(argument.at, f"there are two arguments `{argument.text}`")
+                statements.local(argument, names)
+            statements.block(body, names)
+
+    def _variables(self) -> Iterator[core.Variable]:
+        def constant(node: tree.Expression | None, what: str) -> core.Expression | None:
+            return self.expressions.constant(node, what) if node else None
+
+        if self.expressions.grid:
+            yield from self.expressions.grid.variables()
+        for each in self._declarations:
+            if isinstance(each, tree.Table) and self._table:
+                yield self._table.variable()
+            elif isinstance(each, tree.Variable):
+                domain = self.expressions.constant(each.domain, "a domain")
+                length = constant(each.length, "the length of an array")
+                initial = constant(each.initial, "outside `start { }`, an initial value")
+                yield core.Variable(each.name.at, each.name.text, domain, length, initial)
+
+    def _actions(self, actions: Actions) -> Iterator[core.Action]:
+        for each in self._declarations:
+            if isinstance(each, tree.Action):
+                yield actions.declared(each)
+            elif isinstance(each, tree.Moves):
+                yield from actions.moves(each)
+            elif isinstance(each, tree.Table) and self._table:
+                yield actions.of_table(self._table)
+
+    def _change(self, change: tree.Change) -> core.Change:
+        known = [each.name.text for each in self._all(tree.Parameter)]
+        for name, _ in change.settings:
+            if name.text not in known:
+                mend = (
+                    did_you_mean(name.text, known) or "`after` changes only what `param` declares"
+                )
+                self.scope.report(name.at, f"there is no parameter `{name.text}`", mend)
+        constant = self.expressions.constant
+        settings = ((name.text, constant(value, "a parameter")) for name, value in change.settings)
+        return core.Change(constant(change.steps, "the number of steps"), tuple(settings))
+
+    def _property(self, claim: tree.Claim) -> core.Property:
+        names, lower = {core.SOLUTION: core.SOLUTION}, self.expressions.lower
+        guard = lower(claim.guard, names) if claim.guard else None
+        return core.Property(claim.name.at, claim.name.text, guard, lower(claim.test, names))

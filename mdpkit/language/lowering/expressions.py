@@ -1,0 +1,247 @@
+"""Expressions with their names resolved. What reads no slot becomes a `Constant`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from copy import copy
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.errors import did_you_mean
+from mdpkit.language import program as core
+from mdpkit.language.lowering import queries
+from mdpkit.language.lowering.liveness import reads
+from mdpkit.language.lowering.scope import Locals, Scope, is_integer
+from mdpkit.language.reading import tree
+from mdpkit.language.running.functions import FUNCTIONS
+from mdpkit.language.source import Place
+
+if TYPE_CHECKING:
+    from mdpkit.language.lowering.grids import Grid
+
+T = TypeVar("T")
+
+DISTRIBUTIONS = {
+    "bernoulli": ("p",),
+    "uniform": ("values",),
+    "binomial": ("n", "p"),
+    "categorical": ("probabilities",),
+    "poisson": ("rate", "max"),
+    "geometric": ("p", "max"),
+}
+
+_GRID_NAMES = ("row", "col", "height", "width", "at", "blocked")
+_HINTS = {
+    "dir": "only the body of `moves` has `dir`",
+    "range": "a range is written `lo..hi`, with both ends included",
+    **dict.fromkeys(("int", "float"), "a variable's domain is finite, as in `0..10`"),
+    **dict.fromkeys(_GRID_NAMES, "only a model with a `grid` has it"),
+    **dict.fromkeys(queries.TERMS, "only a `property` can use it"),
+}
+
+
+def literal(at: Place, value: bool | int | float) -> core.Literal:
+    return core.Literal(at, np.array(value)[()])
+
+
+def apply(at: Place, function: str, *arguments: core.Expression) -> core.Expression:
+    node = core.Apply(at, function, arguments)
+    is_constant = all(isinstance(each, core.Literal | core.Constant) for each in arguments)
+    return core.Constant(at, node) if is_constant else node
+
+
+def _hoisted(node: core.Expression) -> core.Expression:
+    return node if reads(node) else core.Constant(node.at, node)
+
+
+class Expressions:
+    """`read` collects the slots that some expression reads."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.grid: Grid | None = None
+        self.read: set[str] = set()
+        self._lowered: dict[Hashable, Any] = {}
+        self._size = 0
+        self._depth = 0
+
+    def fork(self) -> Expressions:
+        """A copy for lowering more text in the model's names, which keeps its faults to itself."""
+        other = copy(self)
+        other.scope = copy(self.scope)
+        other.scope.findings = {}
+        if self.grid:
+            other.grid = self.grid.within(other)
+        return other
+
+    def lower(self, node: tree.Expression, names: Locals) -> core.Expression:
+        self.count(node.at)
+        self._depth += 1
+        node.at.check(limits.NESTING, self._depth, "this expression")
+        try:
+            return self._lower(node, names)
+        finally:
+            self._depth -= 1
+
+    def count(self, at: Place, terms: int = 1) -> None:
+        self._size += terms
+        at.check(limits.TERMS, self._size, "with each `let` and `def` written out, the model")
+
+    def constant(self, node: tree.Expression, what: str) -> core.Expression:
+        """An expression that may read parameters, but not the state."""
+        lowered = self.lower(node, {})
+        if state := sorted(reads(lowered)):
+            return self.scope.report(node.at, f"{what} cannot depend on the variable `{state[0]}`")
+        return lowered
+
+    def once(self, key: Hashable, name: tree.Name, lower: Callable[[], T]) -> T | None:
+        """Lower a declaration on its first use. `None` means that it uses itself."""
+        if key not in self._lowered:
+            self._lowered[key] = None
+            self._lowered[key] = lower()
+        elif self._lowered[key] is None:
+            self.scope.report(name.at, f"`{name.text}` is defined in terms of itself")
+        return self._lowered[key]  # type: ignore[no-any-return]
+
+    def parameter(self, declared: tree.Parameter, use: tree.Name) -> core.Constant | None:
+        def lower() -> core.Constant:
+            return core.Constant(declared.name.at, self.constant(declared.default, "a parameter"))
+
+        return self.once(declared.name, use, lower)
+
+    def function(self, declared: tree.Definition, use: tree.Name) -> core.Function | None:
+        def lower() -> core.Function:
+            names: dict[str, str] = {}
+            for name in declared.signature or ():
+                if name.text in names:
+                    self.scope.report(name.at, f"there are two arguments `{name.text}`")
+                names[name.text] = self.scope.new_slot(name.text)
+            before, slots = self._size, tuple(names.values())
+            body = self.lower(declared.value, names)
+            return core.Function(slots, body, reads(body) - set(slots), self._size - before)
+
+        return self.once(declared.name, use, lower)
+
+    def unknown(self, name: tree.Name, what: str, known: list[str]) -> core.Literal:
+        hint = _HINTS.get(name.text) or did_you_mean(name.text, known)
+        if any(slot.startswith(f"{name.text}#") for slot in self.read):
+            hint = hint or "a local ends with its block; declare it with `let` before that"
+        return self.scope.report(name.at, f"there is no {what} `{name.text}`", hint)
+
+    def _lower(self, node: tree.Expression, names: Locals) -> core.Expression:
+        match node:
+            case tree.Number(at, value):
+                return literal(at, value)
+            case tree.Name():
+                return self._name(node, names)
+            case tree.Quoted(at, text) if text in self.scope.symbols or is_integer(text):
+                return core.Literal(at, self.scope.intern(text))
+            case tree.Quoted(at, text):
+                hint = did_you_mean(text, self.scope.symbols)
+                return self.scope.report(at, f"no set or table has the name {at.text}", hint)
+            case tree.Operation():
+                return self._operation(node, names)
+            case tree.Call():
+                return self._call(node, names)
+            case tree.Comprehension():
+                return self._comprehension(node, names)
+
+    def _name(self, node: tree.Name, names: Locals) -> core.Expression:
+        at, text = node
+        declared = self.scope.values.get(text)
+        if text in names or self.scope.is_variable(text):
+            self.read.add(slot := names.get(text, text))
+            return core.Slot(at, slot)
+        if isinstance(declared, tree.Parameter):
+            return self.parameter(declared, node) or literal(at, 0)
+        if isinstance(declared, tree.Definition):
+            return self._invoke(at, self.function(declared, node), ())
+        if text in self.scope.symbols:
+            return core.Literal(at, self.scope.intern(text))
+        return self._built_in_name(node, names)
+
+    def _built_in_name(self, node: tree.Name, names: Locals) -> core.Expression:
+        at, text = node
+        if text == "bool":
+            return core.Literal(at, (np.False_, np.True_))
+        if text in ("height", "width") and self.grid:
+            return apply(at, text, self.grid.board(node))
+        if text in ("value", "start_value") and core.SOLUTION in names:
+            return core.Query(at, text)
+        if text in self.scope.calls:
+            return self.scope.report(at, f"`{text}` must be called", f"write `{text}(...)`")
+        known = [*self.scope.symbols, "true", "false", "bool", *self.scope.values, *names]
+        return self.unknown(node, "name", known)
+
+    def _invoke(
+        self, at: Place, function: core.Function | None, arguments: tuple[core.Expression, ...]
+    ) -> core.Expression:
+        if function is None:
+            return literal(at, 0)
+        if not arguments and isinstance(function.body, core.Literal | core.Constant):
+            return function.body
+        self.count(at, function.size)
+        return _hoisted(core.Invoke(at, function, arguments))
+
+    def _operation(self, node: tree.Operation, names: Locals) -> core.Expression:
+        at, operator, operands = node
+        if operator == "not in":
+            return apply(at, "not", self.lower(node._replace(operator="in"), names))
+        if operator == "in" and isinstance(ends := operands[1], tree.Operation):
+            if ends.operator == "..":
+                operator, operands = "between", (operands[0], *ends.operands)
+        lowered = tuple(self.lower(operand, names) for operand in operands)
+        if operator in ("and", "or"):
+            return _hoisted(core.Logic(at, operator, lowered))
+        if operator == "if":
+            return _hoisted(core.Conditional(at, *lowered))
+        return apply(at, operator, *lowered)
+
+    def _comprehension(self, node: tree.Comprehension, names: Locals) -> core.Expression:
+        clauses = []
+        for name, domain, conditions in node.clauses:
+            items = self.lower(domain, names)
+            names = {**names, name.text: self.scope.new_slot(name.text)}
+            tests = tuple(self.lower(condition, names) for condition in conditions)
+            test = core.Logic(tests[0].at, "and", tests) if tests else None
+            clauses.append(core.Clause(names[name.text], items, test))
+        return _hoisted(core.Comprehension(node.at, self.lower(node.item, names), tuple(clauses)))
+
+    def _call(self, node: tree.Call, names: Locals) -> core.Expression:
+        at, text = node.at, node.name.text
+        declared = self.scope.calls.get(text)
+        if isinstance(declared, tree.Definition):
+            given = self.scope.match(node, [name.text for name in declared.signature or ()])
+            arguments = tuple(self.lower(argument, names) for argument in (given or {}).values())
+            function = self.function(declared, node.name)
+            return self._invoke(at, None if given is None else function, arguments)
+        if declared:
+            return self.scope.report(at, f"`{text}` is a `def`, which has no value", "use `let`")
+        if text in queries.TERMS and core.SOLUTION in names:
+            return queries.lower(self, node, names)
+        if text in ("at", "blocked") and self.grid:
+            return self.grid.test(node, names)
+        return self._built_in_call(node, names)
+
+    def _built_in_call(self, node: tree.Call, names: Locals) -> core.Expression:
+        at, text, count = node.at, node.name.text, len(node.arguments)
+        if text in DISTRIBUTIONS:
+            mend = f"draw from it first, as in `x ~ {at.text}`"
+            return self.scope.report(at, f"`{text}` is a distribution, not a value", mend)
+        if text in self.scope.values and text not in FUNCTIONS:
+            mend = f"an item of a list is `{text}[i]`, and a product is `{text} * (...)`"
+            return self.scope.report(node.name.at, f"`{text}` is not a function", mend)
+        if not (arity := FUNCTIONS[text].arity if text in FUNCTIONS else None):
+            known = [name for name, builtin in FUNCTIONS.items() if builtin.arity]
+            return self.unknown(node.name, "function", [*known, *DISTRIBUTIONS, *self.scope.calls])
+        if node.keywords:
+            return self.scope.report(node.keywords[0].name.at, f"`{text}` has no named arguments")
+        if not arity[0] <= count <= arity[1]:
+            wanted = {arity[0]: f"{arity[0]}", np.inf: f"at least {arity[0]}"}.get(
+                arity[1], "1 or 2"
+            )
+            plural = "s" * (wanted[-1] != "1")
+            return self.scope.report(at, f"`{text}` takes {wanted} argument{plural}, not {count}")
+        return apply(at, text, *(self.lower(argument, names) for argument in node.arguments))

@@ -1,0 +1,236 @@
+"""A grid in core terms: two variables, a constant board, and statements that look at it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from pathlib import Path
+
+import numpy as np
+
+from mdpkit.language import program as core
+from mdpkit.language.lowering.expressions import Expressions, apply, literal
+from mdpkit.language.lowering.scope import Locals
+from mdpkit.language.lowering.statements import Statements
+from mdpkit.language.reading import tree
+from mdpkit.language.reading.maps import read_map
+from mdpkit.language.running.board import OFF_MAP, Board
+from mdpkit.language.source import Place, Source
+
+_LANDED = "#landed"
+"""The slot of the cell that `goto` last jumped to in this step."""
+
+
+class Grid:
+    def __init__(
+        self, expressions: Expressions, grid: tree.Grid, tiles: Sequence[tree.Tile], folder: Path
+    ) -> None:
+        self._expressions = expressions
+        self._scope = expressions.scope
+        self._tiles = tiles
+        self._scale = grid.scale
+        self._at = at = grid.at
+        self._row, self._col = core.Slot(at, "row"), core.Slot(at, "col")
+        rows = grid.map
+        if isinstance(rows, tree.Quoted):
+            rows = Source.read(folder / rows.text, rows.at).whole
+        drawn = read_map(rows)
+        self._drawn = Board(drawn.cells)
+        self._present = {chr(code) for code in np.flatnonzero(np.bincount(drawn.cells.ravel()))}
+        self._declared = {c: tile.characters.at for tile in tiles for c in tile.characters.text}
+        for character in sorted(self._present - {*self._declared, *".#S"}):
+            first = np.unravel_index(np.argmax(drawn.cells == ord(character)), drawn.cells.shape)
+            mend = f'add a line `tile "{character}"`; `.` is free, `#` a wall and `S` the start'
+            message = f"the map has `{character}`, but no `tile` says what it is"
+            self._scope.report(drawn.place(*map(int, first)), message, mend)
+
+    def within(self, expressions: Expressions) -> Grid:
+        other = copy(self)
+        other._expressions, other._scope = expressions, expressions.scope
+        return other
+
+    def variables(self) -> Iterator[core.Variable]:
+        at = self._at
+        for name, extent in ("row", "height"), ("col", "width"):
+            last = apply(at, "+", apply(at, extent, self.board()), literal(at, -1))
+            yield core.Variable(at, name, apply(at, "..", literal(at, 0), last))
+
+    def summary(self) -> core.Grid:
+        return core.Grid(self.board(), self._barred(self._at, self._row, self._col), self._declared)
+
+    def board(self, use: tree.Name | None = None) -> core.Expression:
+        drawn = core.Literal(self._at, self._drawn)
+        if (scale := self._scale) is None:
+            return drawn
+
+        def lower() -> core.Expression:
+            return apply(scale.at, "board", drawn, self._expressions.constant(scale, "the scale"))
+
+        return self._expressions.once("board", use or tree.Name(scale.at, "scale"), lower) or drawn
+
+    # Looking
+
+    def test(self, call: tree.Call, names: Locals) -> core.Expression:
+        """`at("X")`, `at("X", r, c)` or `blocked(d)`."""
+        at, lower = call.at, self._expressions.lower
+        if call.name.text == "blocked":
+            if not (given := self._scope.match(call, ["direction"])):
+                return literal(at, False)
+            return self._barred(at, *self._neighbour(at, lower(given["direction"], names)))
+        if not (
+            given := self._scope.match(call, ["tile", "row", "col"][: len(call.arguments) | 1])
+        ):
+            return literal(at, False)
+        marks, *cell = given.values()
+        if not isinstance(marks, tree.Quoted):
+            return self._scope.report(marks.at, 'expected a tile in quotes, as in `at("G")`')
+        self._check(marks, {*self._present, *self._declared, *".#"})
+        row, col = [lower(each, names) for each in cell] or (self._row, self._col)
+        return _is(self._tile(at, row, col), marks.text)
+
+    def terminal(self) -> Iterator[core.Expression]:
+        here = self._tile(self._at, self._row, self._col)
+        for characters, condition in self._traits("terminal"):
+            yield _when(_is(here, characters), condition)
+
+    def _tile(self, at: Place, row: core.Expression, col: core.Expression) -> core.Expression:
+        return apply(at, "tile", self.board(), row, col)
+
+    def _neighbour(
+        self, at: Place, way: core.Expression
+    ) -> tuple[core.Expression, core.Expression]:
+        row = apply(at, "+", self._row, apply(at, "drow", way))
+        return row, apply(at, "+", self._col, apply(at, "dcol", way))
+
+    def _barred(self, at: Place, row: core.Expression, col: core.Expression) -> core.Expression:
+        tile, walls = self._tile(at, row, col), self._traits("wall", at)
+        always = "".join(characters for characters, condition in walls if not condition)
+        doors = (_when(_is(tile, characters), test) for characters, test in walls if test)
+        return core.Logic(at, "or", (_is(tile, f"#{chr(OFF_MAP)}{always}"), *doors))
+
+    def _traits(
+        self, word: str, use: Place | None = None
+    ) -> list[tuple[str, core.Expression | None]]:
+        def lower() -> list[tuple[str, core.Expression | None]]:
+            return [
+                (tile.characters.text, self._expressions.lower(test, {}) if test else None)
+                for tile in self._tiles
+                for _, trait, test in tile.traits
+                if trait == word
+            ]
+
+        return self._expressions.once(word, tree.Name(use or self._at, word), lower) or []
+
+    def _check(self, marks: tree.Quoted, known: set[str]) -> None:
+        for character in marks.text or " ":
+            if character not in known:
+                self._scope.report(marks.at, f"no cell of the map is marked `{character}`")
+
+    # Moving
+
+    def move(self, at: Place, direction: core.Expression, turns: int = 0) -> core.Block:
+        way, row, col, barred = (
+            core.Slot(at, f"#{name}") for name in ("way", "row", "col", "barred")
+        )
+        next_row, next_col = self._neighbour(at, way)
+        turned = apply(at, "turn", direction, literal(at, turns)) if turns else direction
+        return (
+            core.Assign(at, way.name, turned),
+            core.Assign(at, row.name, next_row),
+            core.Assign(at, col.name, next_col),
+            core.Assign(at, barred.name, self._barred(at, row, col)),
+            core.Assign(at, "row", core.Conditional(at, barred, self._row, row)),
+            core.Assign(at, "col", core.Conditional(at, barred, self._col, col)),
+        )
+
+    def slip(self, at: Place, direction: core.Expression, chance: core.Expression) -> core.Block:
+        within = apply(chance.at, "between", chance, literal(at, 0), literal(at, 1))
+        half = apply(chance.at, "/", chance, literal(at, 2))
+        sides = (core.Arm(half, self.move(at, direction, turns)) for turns in (1, -1))
+        straight = core.Arm(None, self.move(at, direction))
+        message = "a probability must be between 0 and 1, but this is {}"
+        return (
+            core.Require(chance.at, within, message, (chance,)),
+            core.Chance(chance.at, (*sides, straight)),
+        )
+
+    def goto(self, at: Place, marks: tree.Quoted) -> core.Block:
+        self._check(marks, self._present)
+        if "#" in marks.text:
+            self._scope.report(marks.at, "nobody can stand on a wall")
+        cells = apply(at, "marked", self.board(), _codes(at, marks.text))
+        landed, width = core.Slot(at, _LANDED), apply(at, "width", self.board())
+        return (
+            core.Draw(at, _LANDED, "uniform", (cells,)),
+            core.Assign(at, "row", apply(at, "//", landed, width)),
+            core.Assign(at, "col", apply(at, "%", landed, width)),
+        )
+
+    def not_on_wall(self, at: Place) -> core.Require:
+        free = apply(at, "not", _is(self._tile(at, self._row, self._col), "#"))
+        return core.Require(
+            at, free, "this ends on the wall at row {}, col {}", (self._row, self._col)
+        )
+
+    # The bodies of tiles
+
+    def bodies(self, statements: Statements, instead: bool) -> list[tuple[str, core.Block]]:
+        """The characters and the body of each tile that is, or is not, `instead`."""
+        found = []
+        for characters, traits, body in self._tiles:
+            if any(trait.word == "instead" for trait in traits) != instead:
+                continue
+            if not characters.text or ("#" in characters.text and body is not None):
+                self._scope.report(characters.at, "a tile needs a character other than `#`")
+            if body is not None:
+                found.append((characters.text, statements.block(body, {})))
+            elif instead:
+                self._scope.report(
+                    characters.at, "`instead` needs a body, as in `instead { stop }`"
+                )
+        return found
+
+    def around(
+        self,
+        step: core.Block,
+        jumps: bool,
+        arrivals: Sequence[tuple[str, core.Block]],
+        insteads: Sequence[tuple[str, core.Block]],
+    ) -> core.Block:
+        """A step with the tile's body after it, unless the tile that it starts on replaces it."""
+        at, here = self._at, self._tile(self._at, self._row, self._col)
+        tile = core.Slot(at, "#tile")
+        if arrivals:
+            arrived = here
+            if jumps:
+                width = apply(at, "width", self.board())
+                cell = apply(at, "+", apply(at, "*", self._row, width), self._col)
+                jumped = apply(at, "==", cell, core.Slot(at, _LANDED))
+                arrived = core.Conditional(at, jumped, literal(at, OFF_MAP), here)
+                step = (core.Assign(at, _LANDED, literal(at, -1)), *step)
+            tests = (_first_of(at, [(_is(tile, marks), body)], ()) for marks, body in arrivals)
+            step = (*step, core.Assign(at, tile.name, arrived), *tests)
+        if insteads:
+            step = (_first_of(at, [(_is(here, marks), body) for marks, body in insteads], step),)
+        return step
+
+
+def _codes(at: Place, characters: str) -> core.Literal:
+    return core.Literal(at, tuple(np.int32(ord(character)) for character in characters))
+
+
+def _is(tile: core.Expression, characters: str) -> core.Expression:
+    return apply(tile.at, "in", tile, _codes(tile.at, characters))
+
+
+def _when(test: core.Expression, condition: core.Expression | None) -> core.Expression:
+    if condition is None:
+        return test
+    holds = apply(condition.at, "not", apply(condition.at, "not", condition))
+    return core.Logic(condition.at, "and", (test, holds))
+
+
+def _first_of(
+    at: Place, cases: Sequence[tuple[core.Expression, core.Block]], otherwise: core.Block
+) -> core.If:
+    return core.If(at, (*(core.Arm(*case) for case in cases), core.Arm(None, otherwise)))

@@ -1,0 +1,112 @@
+"""Which slots are still needed where. Rows that differ only in the others can be merged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Set
+from typing import TypeAlias
+
+from mdpkit.language import program as core
+
+Slots: TypeAlias = frozenset[str]
+
+
+def reads(*nodes: core.Expression | None) -> Slots:
+    """The slots that the expressions read."""
+    return frozenset().union(*(_reads(node) for node in nodes if node))
+
+
+def _reads(node: core.Expression) -> Set[str]:
+    match node:
+        case core.Slot():
+            return {node.name}
+        case core.Apply(_, _, operands) | core.Logic(_, _, operands):
+            return reads(*operands)
+        case core.Conditional():
+            return reads(node.test, node.then, node.otherwise)
+        case core.Invoke():
+            return node.function.reads | reads(*node.arguments)
+        case core.Comprehension():
+            parts = (part for _, *parts in node.clauses for part in parts)
+            return reads(node.item, *parts) - {clause.slot for clause in node.clauses}
+        case core.Lookup():
+            return reads(node.line, *node.formulas)
+        case core.Query():
+            return {core.SOLUTION} | reads(*node.arguments, *(value for _, value in node.changes))
+    return set()
+
+
+def statements_in(block: Iterable[core.Statement]) -> Iterator[core.Statement]:
+    """Each statement, also those inside others."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, core.If | core.Chance):
+            yield from statements_in(each for arm in statement.arms for each in arm.body)
+        elif isinstance(statement, core.While):
+            yield from statements_in(statement.body)
+
+
+def _has(block: core.Block, *kinds: type) -> bool:
+    return any(isinstance(statement, kinds) for statement in statements_in(block))
+
+
+def _in_place(statement: core.Statement) -> bool:
+    return not _has((statement,), core.Draw, core.Chance, core.While, core.Stop)
+
+
+def _writes(block: core.Block) -> Slots:
+    return frozenset(s.slot for s in statements_in(block) if isinstance(s, core.Assign))
+
+
+def needed(block: core.Block, after: Slots) -> Slots:
+    """The slots that are needed before a block, given those that are needed after it."""
+    live = after
+    for statement in reversed(block):
+        match statement:
+            case core.Assign(_, slot, value):
+                live = live - {slot} | reads(value)
+            case core.Draw(_, slot, _, arguments):
+                live = live - {slot} | reads(*arguments)
+            case core.Earn(_, amount):
+                live |= reads(amount)
+            case core.Require(_, test, _, values):
+                live |= reads(test, *values)
+            case core.Stop():
+                live = frozenset()
+            case core.If(_, arms) | core.Chance(_, arms):
+                live = frozenset().union(*(reads(head) | needed(body, live) for head, body in arms))
+            case core.While(_, test, body):
+                live |= reads(test) | needed(body, frozenset())
+    return live
+
+
+def _annotate(block: core.Block, live: Slots) -> core.Block:
+    """Fill in each `keep`, and put a `Merge` before whatever draws."""
+    backwards: list[core.Statement] = []
+    for statement in reversed(block):
+        before = needed((statement,), live)
+        if isinstance(statement, core.If | core.Chance):
+            arms = tuple(arm._replace(body=_annotate(arm.body, live)) for arm in statement.arms)
+            statement = statement._replace(arms=arms, keep=live)
+        if isinstance(statement, core.If) and _in_place(statement):
+            statement = statement._replace(keep=live & _writes((statement,)), in_place=True)
+        if isinstance(statement, core.While):
+            body = _annotate(statement.body, before)
+            statement = statement._replace(body=body, keep=live, carry=before)
+        backwards.append(statement)
+        if _has((statement,), core.Draw, core.Chance):
+            backwards.append(core.Merge(statement.at, before))
+        live = before
+    return tuple(reversed(backwards))
+
+
+def plan(body: core.Block, variables: Set[str]) -> core.Step:
+    """Split a whole step at its first draw."""
+    writes = _writes(body) & variables
+    at_end = writes | {core.UNWRITTEN}
+    split = next((i for i, each in enumerate(body) if not _in_place(each)), len(body))
+    certain, random = body[:split], body[split:]
+    in_between = needed(random, at_end)
+    # Looking for pairs that agree does not pay before a few coin flips.
+    flips = sum(isinstance(statement, core.Chance) for statement in statements_in(random))
+    shared = in_between if flips > 3 or _has(random, core.Draw, core.While) else None
+    return core.Step(_annotate(certain, in_between), shared, _annotate(random, at_end), writes)

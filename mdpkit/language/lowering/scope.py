@@ -1,0 +1,127 @@
+"""What a model declares, by name, and the faults found in its use of names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mdpkit.core.grid import DIRECTIONS
+from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.language import program as core
+from mdpkit.language.reading import tree
+from mdpkit.language.running import values
+from mdpkit.language.source import Place
+
+Locals: TypeAlias = Mapping[str, str]
+"""The slot of each local that is in sight."""
+
+_MOST_FINDINGS = 20
+
+
+class Scope:
+    """Values, calls and actions each have a namespace. `symbols` numbers the names that are values."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, tree.Parameter | tree.Definition | tree.Variable | Place] = {}
+        self.calls: dict[str, tree.Definition | tree.Procedure] = {}
+        self.actions: dict[str, tree.Action | Place] = {}
+        self.symbols = {name: number for number, name in enumerate(DIRECTIONS)}
+        self.findings: dict[tuple[Place, str], Diagnostic] = {}
+        self._slots = 0
+
+    def declare(self, namespace: dict[str, Any], name: tree.Name, what: Any) -> bool:
+        """`what` is a declaration, or the place of whatever implies one."""
+        if (first := namespace.get(name.text)) is None:
+            namespace[name.text] = what
+            return True
+        line = (first if isinstance(first, Place) else first.name.at).span.line
+        self.report(name.at, f"`{name.text}` is already declared, on line {line}")
+        return False
+
+    def is_variable(self, name: str) -> bool:
+        return isinstance(self.values.get(name), tree.Variable | Place)
+
+    def new_slot(self, name: str) -> str:
+        self._slots += 1
+        return f"{name}#{self._slots}"
+
+    def intern(self, text: str) -> values.Value:
+        """The integer or the name that a table or a quoted text means."""
+        if is_integer(text):
+            return np.int64(text)
+        return values.name(self.symbols.setdefault(text, len(self.symbols)))
+
+    def declare_symbols(self, declaration: tree.Declaration) -> None:
+        """A name in a set is a value of its own, unless the set only serves a test with `in`."""
+        nodes = list(_nodes(declaration))
+        operations = [node for node in nodes if isinstance(node, tree.Operation)]
+        tested = {id(each.operands[1]) for each in operations if each.operator.endswith("in")}
+        bound = {name.text for node in nodes for name in _names_bound_by(node)}
+        for each in operations:
+            members = (
+                each.operands[0] if each.operator == "set" and id(each) not in tested else None
+            )
+            for member in members.operands if isinstance(members, tree.Operation) else ():
+                is_new = isinstance(member, tree.Name) and member.text not in bound
+                if isinstance(member, tree.Quoted) or (is_new and member.text not in self.values):  # type: ignore[union-attr]
+                    self.intern(member.text)  # type: ignore[union-attr]
+
+    def report(self, at: Place, message: str, help: str | None = None) -> core.Literal:
+        """Note a fault, and give a stand-in so that the search for others can go on."""
+        self.findings[at, message] = at.finding(message, help=help)
+        if len(self.findings) >= _MOST_FINDINGS:
+            self.raise_findings()
+        return core.Literal(at, np.int64(0))
+
+    def raise_findings(self) -> None:
+        if self.findings:
+            ordered = sorted(self.findings.items(), key=lambda item: item[0][0].start)
+            raise ModelError(*(finding for _, finding in ordered))
+
+    def match(
+        self, call: tree.Call, required: Sequence[str], optional: Sequence[str] = ()
+    ) -> dict[str, tree.Expression] | None:
+        """The arguments of a call by name, in the order of the signature, if they fit it."""
+        names = (*required, *optional)
+        usage = f"write `{call.name.text}({', '.join(names)})`".replace(", max)", ", max=m)")
+        if len(call.arguments) > len(names):
+            most = f"{len(names)} argument{'s' * (len(names) != 1)}"
+            self.report(
+                call.at, f"`{call.name.text}` takes {most}, not {len(call.arguments)}", usage
+            )
+            return None
+        given = dict(zip(names, call.arguments, strict=False))
+        for name, value in call.keywords:
+            if name.text in given or name.text not in names:
+                fault = "is given twice" if name.text in given else "is unknown"
+                self.report(name.at, f"the argument `{name.text}` {fault}", usage)
+                return None
+            given[name.text] = value
+        for name_text in required:
+            if name_text not in given:
+                self.report(call.at, f"`{call.name.text}` needs its argument `{name_text}`", usage)
+                return None
+        return {name: given[name] for name in names if name in given}
+
+
+def is_integer(text: str) -> bool:
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text))
+
+
+def _nodes(root: Any) -> Iterator[Any]:
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tuple) and not isinstance(node, Place) and id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            pending.extend(reversed(node))
+
+
+def _names_bound_by(node: Any) -> Iterable[tree.Name]:
+    if isinstance(node, tree.Binding | tree.Assign | tree.For | tree.Clause):
+        return (node.name,)
+    return node.signature or () if isinstance(node, tree.Definition | tree.Procedure) else ()

@@ -1,0 +1,119 @@
+"""A model that has been read and checked, and can be compiled again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mdpkit.core.mdp import MDP
+from mdpkit.errors import Diagnostic, LimitError, MdpError
+from mdpkit.language import parameters
+from mdpkit.language import program as core
+from mdpkit.language.building.compiler import compile_worlds
+from mdpkit.language.lowering.declarations import lower, lower_objective
+from mdpkit.language.parameters import Parameter
+from mdpkit.language.reading import tree
+from mdpkit.language.reading.parser import parse_expression, parse_model, parse_objective
+from mdpkit.language.running.world import World
+from mdpkit.language.source import Place, Source
+
+
+@contextmanager
+def _refusing_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise LimitError("this model needs more memory than the machine has free") from None
+    except RecursionError:
+        mend = "shorten its longest chain of `let`s, calls or operators"
+        raise LimitError(Diagnostic("this model is nested too deeply", help=mend)) from None
+
+
+class Model:
+    """It holds the contents of its maps and tables, so a pickled copy needs no files.
+
+    `path` names the text in messages. The files that it names are looked for in `folder`.
+    """
+
+    def __init__(self, text: str, *, path: str = "<text>", folder: Path = Path()) -> None:
+        if not isinstance(text, str):
+            raise MdpError(f"a model's text must be a string, not {type(text).__name__}")
+        source = Source(path, text)
+        self.path, self.text = path, source.text
+        with _refusing_exhaustion():
+            declarations = parse_model(source)
+            self.program, self._expressions = lower(Place(source, 0, 0), declarations, folder)
+
+    @classmethod
+    def read(cls, path: Path) -> Model:
+        return cls(Source.read(path).text, path=str(path), folder=path.parent)
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameters.describe(self._defaults, name) for name in self.program.parameters)
+
+    @property
+    def properties(self) -> tuple[core.Property, ...]:
+        return self.program.properties
+
+    def world(self, params: Mapping[str, Any] | None = None) -> World:
+        """The model under these parameters, in which expressions can be evaluated."""
+        return World(self.program, parameters.settings(self._defaults, params))
+
+    def admits(self, params: Mapping[str, Any] | None = None) -> bool:
+        """Do these parameters meet every `assume`, also after each change?"""
+        worlds = parameters.worlds(self.program, self.world(params).given)
+        return not any(parameters.broken_assumption(world) for _, world in worlds)
+
+    def compile(self, params: Mapping[str, Any] | None = None, objective: str | None = None) -> MDP:
+        """`objective`, such as "maximize average", replaces the file's."""
+        with _refusing_exhaustion():
+            goal = self.objective(objective)
+            worlds = []
+            for steps, world in parameters.worlds(self.program, self.world(params).given):
+                if error := parameters.broken_assumption(world):
+                    raise error
+                worlds.append((steps, world))
+            for _, world in worlds[1:]:
+                parameters.check_same_states(worlds[0][1], world)
+            return compile_worlds(worlds, goal)
+
+    def objective(self, text: str | None = None) -> core.Objective:
+        """The file's objective, or else `text`, in the model's names."""
+        if text is None:
+            if self.program.objective is None:
+                end = len(self.text.rstrip())
+                mend = "add one, such as `maximize total` or `minimize discounted(0.9)`"
+                at = Place(self.program.at.source, end, end)
+                raise at.error("this model has no objective", help=mend)
+            return self.program.objective
+        if not isinstance(text, str):
+            mend = "for an object, call `with_objective` on the loaded model"
+            message = f'objective takes text such as "maximize average", not {text!r}'
+            raise MdpError(Diagnostic(message, help=mend))
+        expressions = self._expressions.fork()
+        objective = lower_objective(expressions, parse_objective(Source("objective", text).whole))
+        expressions.scope.raise_findings()
+        return objective
+
+    @cached_property
+    def _defaults(self) -> World:
+        return World(self.program, {})
+
+    def __repr__(self) -> str:
+        return f"<Model {self.path}>"
+
+
+def parse_constant(text: str, origin: str) -> Any:
+    """A number, bool or list as a model writes it; a bare word stays text. `origin` is for errors."""
+    source = Source(origin, text)
+    with _refusing_exhaustion():
+        node = parse_expression(source.whole)
+        if isinstance(node, tree.Name | tree.Quoted):
+            return node.text
+        declaration = tree.Parameter(tree.Name(node.at, origin), node, None)
+        program, _ = lower(source.whole, [declaration], Path())
+        return parameters.describe(World(program, {}), origin).default

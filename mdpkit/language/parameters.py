@@ -1,0 +1,185 @@
+"""Parameters: what they are, the values that a caller gives them, and the worlds that result."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from collections.abc import Iterator, Mapping
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.names import describe_value
+from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
+from mdpkit.language import program as core
+from mdpkit.language.running import budget, lists
+from mdpkit.language.running.arithmetic import integer, number, truth
+from mdpkit.language.running.faults import require
+from mdpkit.language.running.values import Lists, Value, name
+from mdpkit.language.running.world import World
+
+Kind = Literal["bool", "integer", "real", "list", "name"]
+
+
+class Parameter(NamedTuple):
+    """A `param` line, with all parameters at their defaults. A list's `range` is each item's."""
+
+    name: str
+    default: Any
+    range: tuple[float, float] | None
+    kind: Kind
+
+
+def describe(defaults: World, text: str) -> Parameter:
+    constant, bounds = defaults.program.parameters[text]
+    default = _as_lists(defaults.python(defaults.value(constant)))
+    ends = None
+    if bounds:
+        low, high = (defaults.value(end, number).item() for end in bounds)
+        if low > high:
+            raise bounds[0].at.error(f"the range of `{text}` is empty: {low}..{high}")
+        ends = low, high
+    kinds: dict[type, Kind] = {bool: "bool", int: "integer", list: "list", str: "name"}
+    kind = kinds.get(type(default), "real")
+    is_real = kind == "integer" and any(isinstance(end, float) for end in ends or ())
+    return Parameter(text, default, ends, "real" if is_real else kind)
+
+
+def _as_lists(value: Any) -> Any:
+    return [_as_lists(item) for item in value] if isinstance(value, tuple) else value
+
+
+def settings(defaults: World, params: Mapping[str, Any] | None) -> dict[str, Value]:
+    """A caller's values, checked, as the program holds them."""
+    if not isinstance(params, Mapping | None):
+        raise MdpError(f"params must map names to values, not be {params!r}")
+    given, known = {}, defaults.program.parameters
+    for key, value in (params or {}).items():
+        text = unicodedata.normalize("NFC", str(key))
+        if text not in known:
+            listing = f"its parameters are {', '.join(known)}" if known else "it has none"
+            mend = did_you_mean(text, known) or listing
+            raise ModelError(Diagnostic(f"the model has no parameter `{text}`", help=mend))
+        with budget.fresh():
+            given[text] = _setting(defaults, text, value)
+    return given
+
+
+def _setting(defaults: World, text: str, value: Any) -> Value:
+    program = defaults.program
+    constant, bounds = program.parameters[text]
+    default = defaults.value(constant)
+    kind = "list" if isinstance(default, tuple | Lists) else describe(defaults, text).kind
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and kind == "integer" and value.is_integer():
+        value = int(value) if abs(value) < 2**63 else value
+    if kind == "bool" and isinstance(value, int) and value in (0, 1):
+        value = bool(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    wanted, fits = {
+        "bool": ("`true` or `false`", isinstance(value, bool)),
+        "integer": ("an integer", is_number and isinstance(value, int))
+        if bounds
+        else ("a number", is_number),
+        "real": ("a number", is_number),
+        "list": ("a list", np.iterable(value) and not isinstance(value, str | Mapping | set)),
+        "name": ("a name", isinstance(value, str)),
+    }[kind]
+    try:
+        if fits:
+            return lists.pack(_value(float(value) if kind == "real" else value, program))
+    except (ValueError, OverflowError) as error:
+        raise constant.at.error(f"`{text}` cannot be set: {error}") from None
+    raise constant.at.error(f"`{text}` takes {wanted}, not {describe_value(value):.40}")
+
+
+def _value(value: Any, program: core.Program) -> Value:
+    if isinstance(value, str):
+        if value not in program.symbols:
+            raise ValueError(f"the model has no name `{value}`")
+        return name(program.symbols.index(value))
+    if isinstance(value, bool | np.bool_):
+        return np.bool_(value)
+    if isinstance(value, Integral):
+        if abs(int(value)) >= 2**63:
+            raise ValueError("integers have 64 bits")
+        return np.int64(int(value))
+    if isinstance(value, Real):
+        if not math.isfinite(value):
+            raise ValueError(f"{value} is not a finite number")
+        return np.float64(float(value))
+    if not np.iterable(value) or isinstance(value, Mapping | set | bytes):
+        raise ValueError(f"{value!r:.40} is not a number or a list")
+    if hasattr(value, "__array__"):
+        return _array(np.asarray(value), program)
+    limits.ITEMS.check(len(value) if hasattr(value, "__len__") else 0, "this list")
+    return tuple(_value(item, program) for item in value)
+
+
+def _array(array: Any, program: core.Program) -> Value:
+    limits.ITEMS.check(array.size, "this list")
+    wide = {"b": bool, "i": np.int64, "f": np.float64}.get(array.dtype.kind)
+    if wide is None or not np.isfinite(array).all():
+        return _value(array.tolist(), program)
+    value = array.astype(wide).ravel()
+    for axis in reversed(range(array.ndim)):
+        count, length = math.prod(array.shape[:axis]), array.shape[axis]
+        value = Lists(value, np.arange(count) * length if axis else np.int64(0), np.int64(length))
+    return value
+
+
+def worlds(program: core.Program, given: Mapping[str, Value]) -> Iterator[tuple[int, World]]:
+    """The world at first, and each that `after` makes, with the step at which it begins."""
+    world = first = World(program, given)
+    yield 0, world
+    changes = [(first.value(change.steps, _steps), change) for change in program.changes]
+    for steps in sorted({steps for steps, _ in changes}):
+        for change in (change for when, change in changes if when == steps):
+            values = {text: world.value(value) for text, value in change.settings}
+            world = World(program, {**world.given, **values})
+        yield steps, world
+
+
+def _steps(value: Value) -> int:
+    steps = integer(value, "the number of steps")
+    require(steps >= 0, "the number of steps cannot be negative, but this is {}", value)
+    return int(steps)
+
+
+def broken_assumption(world: World) -> ModelError | None:
+    for test in world.program.assumptions:
+        if not world.value(test, truth):
+            shown = (
+                f"{text} = {describe_value(world.python(world.value(each.constant))):.40}"
+                for text, each in world.program.parameters.items()
+                if each.constant in core.constants_in([test])
+            )
+            notes = [f"with {listing}"] if (listing := ", ".join(shown)) else []
+            return test.at.error("the parameters break this assumption", *notes)
+    return None
+
+
+def check_same_states(first: World, later: World) -> None:
+    """A change of the world may not change what the states are."""
+    program = first.program
+    shapes = [part for v in program.variables for part in (v.domain, v.length) if part]
+    for shape in shapes:
+        if _shape(first, shape) != _shape(later, shape):
+            used = core.constants_in([shape])
+            text, value = next(
+                (text, value)
+                for change in program.changes
+                for text, value in change.settings
+                if program.parameters[text].constant in used
+            )
+            raise value.at.error(
+                f"`after` cannot change `{text}`, which shapes a variable's domain"
+            )
+
+
+def _shape(world: World, node: core.Expression) -> Any:
+    value = world.value(node)
+    is_range = isinstance(value, Lists) and value.pool is None
+    return (int(value.starts), int(value.lengths), None) if is_range else world.python(value)

@@ -1,0 +1,314 @@
+"""The core program: all that a model means, in a few kinds of node and with every name resolved.
+
+A *slot* is a column of the rows that a program runs on. A state variable's slot has its name, and
+a local's is made unique, as in `n#3`. Nothing here depends on the values of the parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+from mdpkit.core.types import Floats, Ints
+from mdpkit.language.source import Place
+
+UNWRITTEN = "#unwritten"
+"""The slot that stands for all the variables that an action leaves alone."""
+
+SOLUTION = "#solution"
+"""The slot that a `Query` is said to read, so that it never counts as a constant."""
+
+# Expressions
+
+
+class Literal(NamedTuple):
+    at: Place
+    value: Any
+
+
+class Slot(NamedTuple):
+    at: Place
+    name: str
+
+
+class Constant:
+    """An expression that reads no slot, computed at most once in a world. A parameter is one."""
+
+    __slots__ = ("at", "value")
+
+    def __init__(self, at: Place, value: Expression) -> None:
+        self.at = at
+        self.value = value
+
+
+class Apply(NamedTuple):
+    """One of `running.functions.FUNCTIONS`, on the values of all its arguments."""
+
+    at: Place
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+class Logic(NamedTuple):
+    """`and` or `or`, which stop at the first operand that decides."""
+
+    at: Place
+    operator: str
+    operands: tuple[Expression, ...]
+
+
+class Conditional(NamedTuple):
+    at: Place
+    test: Expression
+    then: Expression
+    otherwise: Expression
+
+
+class Function(NamedTuple):
+    """A `let`. `reads` holds the slots that it needs besides its `slots`; `size` counts nodes."""
+
+    slots: tuple[str, ...]
+    body: Expression
+    reads: frozenset[str]
+    size: int
+
+
+class Invoke(NamedTuple):
+    at: Place
+    function: Function
+    arguments: tuple[Expression, ...]
+
+
+class Clause(NamedTuple):
+    """`slot` takes each item of the list `domain` for which `test` holds."""
+
+    slot: str
+    domain: Expression
+    test: Expression | None = None
+
+
+class Comprehension(NamedTuple):
+    at: Place
+    item: Expression
+    clauses: tuple[Clause, ...]
+
+
+class Lookup(NamedTuple):
+    """A column of a table: `formulas[which[line]]` where that is not -1, else `numbers[line]`."""
+
+    at: Place
+    line: Expression
+    numbers: Floats
+    which: Ints
+    formulas: tuple[Expression, ...]
+
+
+class Query(NamedTuple):
+    """A term that only a property may use: `value`, `start_value`, `q` or `optimal`.
+
+    The first two have `changes` to variables and parameters. The others name an `action` with
+    `arguments`; if `action` is empty, the one argument's value is the whole label.
+    """
+
+    at: Place
+    term: str
+    changes: tuple[tuple[str, Expression], ...] = ()
+    action: str = ""
+    arguments: tuple[Expression, ...] = ()
+
+
+Expression: TypeAlias = (Literal | Slot | Constant | Apply | Logic | Conditional) | (
+    Invoke | Comprehension | Lookup | Query
+)
+
+# Statements. `keep` holds the slots that are read later; see `lowering.liveness`.
+
+
+class Assign(NamedTuple):
+    at: Place
+    slot: str
+    value: Expression
+
+
+class Draw(NamedTuple):
+    """From one of `running.distributions.DISTRIBUTIONS`, into a local."""
+
+    at: Place
+    slot: str
+    distribution: str
+    arguments: tuple[Expression, ...]
+
+
+class Earn(NamedTuple):
+    """A reward; a cost is a negative one."""
+
+    at: Place
+    amount: Expression
+
+
+class Require(NamedTuple):
+    """A fault unless `test` holds. `message` has a `{}` for each of `values`."""
+
+    at: Place
+    test: Expression
+    message: str
+    values: tuple[Expression, ...]
+
+
+class Stop(NamedTuple):
+    at: Place
+
+
+class Arm(NamedTuple):
+    """A body with its test or its probability; the last may have neither."""
+
+    head: Expression | None
+    body: Block
+
+
+class If(NamedTuple):
+    """If it is `in_place`, no arm adds, drops or reorders rows, and `keep` is what they write."""
+
+    at: Place
+    arms: tuple[Arm, ...]
+    keep: frozenset[str] = frozenset()
+    in_place: bool = False
+
+
+class Chance(NamedTuple):
+    at: Place
+    arms: tuple[Arm, ...]
+    keep: frozenset[str] = frozenset()
+
+
+class While(NamedTuple):
+    """`carry` holds the slots that the next round needs. A `for` is a `counted` loop."""
+
+    at: Place
+    test: Expression
+    body: Block
+    counted: bool = False
+    keep: frozenset[str] = frozenset()
+    carry: frozenset[str] = frozenset()
+
+
+class Merge(NamedTuple):
+    """Forget all slots but `keep`, so that rows that agree on those can become one."""
+
+    at: Place
+    keep: frozenset[str]
+
+
+Statement: TypeAlias = Assign | Draw | Earn | Require | Stop | If | Chance | While | Merge
+Block: TypeAlias = tuple[Statement, ...]
+
+# Declarations
+
+
+class Step(NamedTuple):
+    """`certain` runs first and draws nothing. Pairs that then agree on `shared` go on as one.
+
+    `writes` holds the state variables that either part may change.
+    """
+
+    certain: Block
+    shared: frozenset[str] | None
+    random: Block
+    writes: frozenset[str]
+
+
+class Action(NamedTuple):
+    """An action for each way to fill the `choices`, labelled `name(*shown)` or else just `shown`."""
+
+    at: Place
+    name: str
+    choices: tuple[Clause, ...]
+    guard: Expression | None
+    shown: tuple[Expression, ...]
+    step: Step
+    direction: str | None = None
+
+
+class Variable(NamedTuple):
+    """It starts at each of the list `starts` if that is given, else at `initial`, else anywhere."""
+
+    at: Place
+    name: str
+    domain: Expression
+    length: Expression | None = None
+    initial: Expression | None = None
+    starts: Expression | None = None
+
+
+class Parameter(NamedTuple):
+    constant: Constant
+    bounds: tuple[Expression, Expression] | None
+
+
+class Objective(NamedTuple):
+    at: Place
+    minimize: bool
+    kind: str
+    arguments: dict[str, Expression]
+
+
+class Change(NamedTuple):
+    steps: Expression
+    settings: tuple[tuple[str, Expression], ...]
+
+
+class Property(NamedTuple):
+    """A claim `test`, for each state in which `guard` holds."""
+
+    at: Place
+    name: str
+    guard: Expression | None
+    test: Expression
+
+
+class Grid(NamedTuple):
+    """`board` gives a `running.board.Board`, and `barred` says if (row, col) is a wall now."""
+
+    board: Expression
+    barred: Expression
+    tiles: dict[str, Place]
+
+
+class Table(NamedTuple):
+    """By state, in the order of the variable `state`: the place at which it is first named."""
+
+    mentions: list[Place]
+
+
+class Program(NamedTuple):
+    """`symbols` spells each name that is a value, by its number."""
+
+    at: Place
+    symbols: tuple[str, ...]
+    parameters: dict[str, Parameter]
+    assumptions: tuple[Expression, ...]
+    variables: tuple[Variable, ...]
+    start: Step | None
+    actions: tuple[Action, ...]
+    terminal: tuple[Expression, ...]
+    objective: Objective | None
+    changes: tuple[Change, ...]
+    properties: tuple[Property, ...]
+    grid: Grid | None
+    table: Table | None
+
+
+def constants_in(nodes: Iterable[Any]) -> set[Constant]:
+    """Every constant that these parts of a program use, directly or through others."""
+    pending, seen, found = list(nodes), set(), set()
+    while pending:
+        node = pending.pop()
+        if id(node) in seen or isinstance(node, Place | Literal):
+            continue
+        seen.add(id(node))
+        if isinstance(node, Constant):
+            found.add(node)
+            pending.append(node.value)
+        elif isinstance(node, tuple | dict):
+            pending.extend(node.values() if isinstance(node, dict) else node)
+    return found

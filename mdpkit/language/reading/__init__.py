@@ -1,0 +1,1 @@
+"""Text to a typed tree, in which every node knows its place."""

@@ -1,0 +1,253 @@
+"""How each rule of the grammar becomes a node of the tree. A method has its rule's name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from lark import Transformer, v_args
+
+from mdpkit.errors import did_you_mean
+from mdpkit.language.reading import tree
+from mdpkit.language.reading.lexer import Token
+from mdpkit.language.reading.plain_rows import read_rows
+from mdpkit.language.reading.tree import Block, Expression, Operation
+from mdpkit.language.source import Place
+
+
+def _name(token: Token) -> tree.Name:
+    return tree.Name(token.at, token.text)
+
+
+def _quoted(token: Token) -> tree.Quoted:
+    return tree.Quoted(token.at, token.text[1:-1])
+
+
+def _operation(operator: str, *operands: Expression) -> Expression:
+    if len(operands) == 1:
+        return operands[0]
+    return Operation(operands[0].at.through(operands[-1].at), operator, operands)
+
+
+@v_args(inline=True)
+class Builder(Transformer[Any, Any]):
+    def __init__(self, parse: Callable[[Place], Expression]) -> None:
+        super().__init__()
+        self._parse = parse
+
+    def model(self, *children: Any) -> tuple[Any, ...]:
+        return children
+
+    block = branches = choices = arguments = target = model
+
+    # Declarations
+
+    def parameter(self, name: Token, default: Expression, range: Any) -> tree.Parameter:
+        return tree.Parameter(_name(name), default, range)
+
+    def definition(self, name: Token, signature: Any, value: Expression) -> tree.Definition:
+        return tree.Definition(_name(name), signature, value)
+
+    def assumption(self, test: Expression) -> tree.Assumption:
+        return tree.Assumption(test)
+
+    def procedure(self, name: Token, signature: Any, body: Block) -> tree.Procedure:
+        return tree.Procedure(_name(name), signature, body)
+
+    def variable(self, name: Token, *parts: Any) -> tree.Variable:
+        return tree.Variable(_name(name), *parts)
+
+    def start(self, word: Token, body: Block) -> tree.Start:
+        return tree.Start(word.at, body)
+
+    def action(self, name: Token, choices: Any, guard: Any, body: Block) -> tree.Action:
+        return tree.Action(_name(name), choices or (), guard, body)
+
+    def each_step(self, body: Block) -> tree.EachStep:
+        return tree.EachStep(body)
+
+    def terminal(self, test: Expression) -> tree.Terminal:
+        return tree.Terminal(test)
+
+    def objective(self, sense: Token, term: Expression) -> tree.Objective:
+        return tree.Objective(sense.at.through(term.at), sense.text == "minimize", term)
+
+    def change(self, steps: Expression, *settings: tree.Binding) -> tree.Change:
+        return tree.Change(steps, settings)
+
+    def claim(self, name: Token, guard: Any, test: Expression) -> tree.Claim:
+        return tree.Claim(_quoted(name), guard, test)
+
+    def signature(self, names: Any) -> tuple[tree.Name, ...]:
+        return names or ()
+
+    def names(self, *names: Token) -> tuple[tree.Name, ...]:
+        return tuple(map(_name, names))
+
+    def setting(self, name: Token, value: Expression) -> tree.Binding:
+        return tree.Binding(_name(name), value)
+
+    choice = local = setting
+
+    # Grids
+
+    def grid(self, text: Token, scale: Any) -> tree.Grid:
+        source, start, end = text.at
+        rows = Place(source, start + 3, end - 3) if text.type == "MAP" else _quoted(text)
+        return tree.Grid(text.at, rows, scale)
+
+    def tile(self, characters: Token, *rest: Any) -> tree.Tile:
+        return tree.Tile(_quoted(characters), rest[:-1], rest[-1])
+
+    def command(self, word: Token, argument: Any = None) -> tree.Command:
+        argument = _quoted(argument) if isinstance(argument, Token) else argument
+        return tree.Command(word.at.through((argument or word).at), word.text, argument)
+
+    trait = field = command
+
+    def moves(self, directions: tuple[tree.Name, ...], slip: Any, body: Any) -> tree.Moves:
+        return tree.Moves(directions[0].at.through(directions[-1].at), directions, slip, body or ())
+
+    # Tables
+
+    def table(self, word: Token, _: Token, content: Any, *__: Token) -> tree.Table:
+        return tree.Table(word.at, _quoted(content) if isinstance(content, Token) else content)
+
+    def rows(self, *children: Any) -> list[tree.Row | tree.Mark]:
+        lines: list[tree.Row | tree.Mark] = []
+        for child in children:
+            lines += read_rows(child.at, self._parse) if isinstance(child, Token) else [child]
+        return lines
+
+    def row(self, state: Any, action: Any, following: Any, *fields: tree.Command) -> tree.Row:
+        cells: dict[str, Any] = {}
+        for field in fields:
+            if cells.setdefault(field.word, field.argument) is not field.argument:
+                raise field.at.error(f"this row already has a `{field.word}`")
+        at = state.at.through((fields[-1] if fields else following).at)
+        return tree.Row(at, state.text, action.text, following.text, **cells)
+
+    def mark(self, word: tree.Name, *states: tree.Name) -> tree.Mark:
+        if word.text not in ("start", "terminal"):
+            hint = did_you_mean(word.text, ("start", "terminal"))
+            at = word.at.through(states[-1].at)
+            raise at.error("this row has no `->`", help=hint or "a row is `state action -> next`")
+        return tree.Mark(word.text, states)
+
+    def label(self, *tokens: Token) -> tree.Name:
+        at, last = tokens[0].at.through(tokens[-1].at), tokens[-1]
+        if last.type == "NUMBER" and not last.text.isdecimal():
+            raise at.error("a table's names are words or integers", help=f'write `"{at.text}"`')
+        text = last.text[1:-1] if last.type == "STRING" else "".join(t.text for t in tokens)
+        return tree.Name(at, text)
+
+    # Statements
+
+    def assign(self, target: Any, operator: Token, value: Expression) -> tree.Assign:
+        name, *indices = target
+        at = name.at.through(value.at)
+        return tree.Assign(at, _name(name), tuple(indices), operator.text, value)
+
+    def if_(self, *children: Any) -> tree.If:
+        *arms, otherwise = children
+        return tree.If((*arms, tree.Arm(arms[0].at, None, otherwise or ())))
+
+    def arm(self, test: Expression, body: Block) -> tree.Arm:
+        return tree.Arm(test.at, test, body)
+
+    def chance(self, word: Token, _: Token, arms: Any, __: Token) -> tree.Chance:
+        return tree.Chance(word.at, arms)
+
+    def branch(self, head: Any, _: Token, body: Any) -> tree.Arm:
+        block = body if type(body) is tuple else (body,)
+        return tree.Arm(head.at, None if isinstance(head, Token) else head, block)
+
+    def for_(self, name: Token, domain: Expression, body: Block) -> tree.For:
+        return tree.For(_name(name), domain, body)
+
+    def while_(self, test: Expression, body: Block) -> tree.While:
+        return tree.While(test, body)
+
+    # Expressions
+
+    def conditional(self, then: Expression, test: Expression, otherwise: Expression) -> Operation:
+        return Operation(then.at.through(otherwise.at), "if", (test, then, otherwise))
+
+    def disjunction(self, *operands: Expression) -> Expression:
+        return _operation("or", *operands)
+
+    def conjunction(self, *operands: Expression) -> Expression:
+        return _operation("and", *operands)
+
+    def comparison(self, *children: Any) -> Expression:
+        links = zip(children[1::2], pairwise(children[::2]), strict=True)
+        return _operation("and", *(_operation(operator, *sides) for operator, sides in links))
+
+    def comparator(self, *words: Token) -> str:
+        return " ".join(word.text for word in words)
+
+    def sum(self, first: Expression, *rest: Any) -> Expression:
+        signed = zip(rest[::2], rest[1::2], strict=True)
+        terms = (term if sign.text == "+" else self.prefix(sign, term) for sign, term in signed)
+        return _operation("+", first, *terms)
+
+    def infix(self, left: Expression, operator: Token, right: Expression) -> Expression:
+        return _operation(operator.text, left, right)
+
+    def prefix(self, sign: Token, operand: Expression) -> Expression:
+        at = sign.at.through(operand.at)
+        if sign.text == "-" and isinstance(operand, tree.Number):
+            return tree.Number(at, -operand.value)
+        return Operation(at, "neg" if sign.text == "-" else sign.text, (operand,))
+
+    def number(self, token: Token) -> tree.Number:
+        digits = token.text.replace("_", "")
+        if digits.isdecimal() and (len(digits) > 19 or int(digits) >= 2**63):
+            mend = "integers have 64 bits; a real, such as 1e30, may be larger"
+            raise token.at.error("this number would overflow", help=mend)
+        if math.isinf(float(digits)):
+            raise token.at.error("this number would overflow", help="reals end at about 1e308")
+        return tree.Number(token.at, int(digits) if digits.isdecimal() else float(digits))
+
+    def truth(self, token: Token) -> tree.Number:
+        return tree.Number(token.at, token.text.lower() == "true")
+
+    def quoted(self, token: Token) -> tree.Quoted:
+        return _quoted(token)
+
+    def name(self, token: Token) -> tree.Name:
+        return _name(token)
+
+    def index(self, items: Expression, _: Token, position: Expression, end: Token) -> Operation:
+        return Operation(items.at.through(end.at), "index", (items, position))
+
+    def parenthesized(self, start: Token, inner: Expression, end: Token) -> Expression:
+        return inner._replace(at=start.at.through(end.at))
+
+    def list_(self, start: Token, items: Any, end: Token) -> Expression:
+        at = start.at.through(end.at)
+        if isinstance(items, tree.Comprehension):
+            return items._replace(at=at)
+        for item in items or ():
+            if isinstance(item, tree.Binding):
+                raise item.name.at.error("`=` cannot stand here", help="to compare, write `==`")
+        return Operation(at, "list", items or ())
+
+    def set_(self, start: Token, items: Any, end: Token) -> Operation:
+        members = self.list_(start, items, end)
+        return Operation(members.at, "set", (members,))
+
+    def call(self, name: Token, _: Token, items: Any, end: Token) -> tree.Call:
+        items = (items,) if isinstance(items, tree.Comprehension) else items or ()
+        arguments = tuple(item for item in items if not isinstance(item, tree.Binding))
+        keywords = tuple(item for item in items if isinstance(item, tree.Binding))
+        return tree.Call(name.at.through(end.at), _name(name), arguments, keywords)
+
+    def generator(self, item: Expression, *clauses: tree.Clause) -> tree.Comprehension:
+        last = (clauses[-1].domain, *clauses[-1].conditions)[-1]
+        return tree.Comprehension(item.at.through(last.at), item, clauses)
+
+    def clause(self, name: Token, domain: Expression, *conditions: Expression) -> tree.Clause:
+        return tree.Clause(_name(name), domain, conditions)

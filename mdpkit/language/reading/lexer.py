@@ -1,0 +1,131 @@
+"""Text to tokens. The parser says what it can take next, so that few words are reserved."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mdpkit import limits
+from mdpkit.language.reading.plain_rows import PLAIN_ROWS
+from mdpkit.language.source import Place
+
+RESERVED = frozenset(
+    ("if", "else", "for", "while", "and", "or", "not", "in", "true", "false", "True", "False")
+)
+
+_BLANK = r"(?:\s|#[^\n]*)*+"
+_GOES_ON = re.compile(rf"{_BLANK}(?:\{{|else\b(?!\s*:))")
+_ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
+_PROCEDURE = re.compile(r"\bdef +(\w+)")
+
+
+class Token(NamedTuple):
+    """`type` is the grammar's name for the terminal, or `OTHER` for a stray character."""
+
+    type: str
+    text: str
+    at: Place
+
+
+class Vocabulary:
+    """The terminals of the grammar: one pattern for all, and the type of each fixed text."""
+
+    def __init__(self, terminals: Sequence[Any]) -> None:
+        self.types = {t.pattern.value: t.name for t in terminals if t.pattern.type == "str"}
+        signs = sorted((text for text in self.types if not text.isalpha()), key=len, reverse=True)
+        kinds = {
+            "_END": r"[\n;]",
+            **{t.name: t.pattern.value for t in terminals if t.pattern.type == "re"},
+            "SIGN": "|".join(map(re.escape, signs)),
+            "OTHER": ".",
+        }
+        groups = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
+        self.pattern = re.compile(rf"(?:[^\S\n]|#[^\n]*)*+(?:{groups})")
+
+
+class Lexer:
+    """The tokens of one place. `statement` and `open` say where it is, for a syntax error."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, place: Place, expected: Callable[[], Container[str]]
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._place = place
+        self._expected = expected
+        self._procedures = set(_PROCEDURE.findall(place.text))
+        self._in_table = False
+        self._brackets = 0
+        self.statement: list[Token] = []
+        self.open: list[Token] = []
+
+    def __iter__(self) -> Iterator[Token]:
+        source, position, _ = self._place
+        last = Place(source, position, position)
+        while match := self._match(position):
+            kind = str(match.lastgroup)
+            at = Place(source, *match.span(kind))
+            position = at.end
+            if kind == "_END":
+                if match[kind] == ";" or not self._goes_on(position):
+                    yield from self._end_statement(at)
+                continue
+            if match[kind] == "}":
+                yield from self._end_statement(at)
+            token = Token(self._type(kind, match[kind], at), match[kind], at)
+            opens_block = token.text == "{" and "NUMBER" not in self._expected()
+            yield token
+            self._note(token, opens_block)
+            last = at
+        at = Place(source, last.end, last.end)
+        yield from self._end_statement(at)
+        yield Token("$END", "", at)
+
+    def _match(self, position: int) -> re.Match[str] | None:
+        text, end = self._place.source.text, self._place.end
+        at_row = self._in_table and not self.statement
+        rows = PLAIN_ROWS.match(text, position, end) if at_row else None
+        return rows or self._vocabulary.pattern.match(text, position, end)
+
+    def _goes_on(self, position: int) -> bool:
+        if not self.statement or self._brackets:
+            return True
+        return bool(_GOES_ON.match(self._place.source.text, position))
+
+    def _end_statement(self, at: Place) -> Iterator[Token]:
+        if self.statement and not self._brackets:
+            yield Token("_END", at.text, at)
+            self.statement = []
+
+    def _type(self, kind: str, text: str, at: Place) -> str:
+        fixed = self._vocabulary.types.get(text)
+        if kind != "NAME":
+            return str(fixed) if kind == "SIGN" else kind
+        if fixed is None:
+            return kind if text.isidentifier() else "OTHER"
+        if text == "in" and not self.open and self.statement and self.statement[0].type == "PARAM":
+            return "_WITHIN"
+        return fixed if text in RESERVED or self._is_keyword(fixed, at) else kind
+
+    def _is_keyword(self, keyword: str, at: Place) -> bool:
+        expected = self._expected()
+        if keyword not in expected or "NAME" not in expected:
+            return keyword in expected
+        # At the start of a statement both fit: `cost 1`, but `cost += 1`.
+        if at.text in self._procedures and at.source.text.startswith("(", at.end):
+            return False
+        return not _ASSIGNED.match(at.source.text, at.end)
+
+    def _note(self, token: Token, opens_block: bool) -> None:
+        self.statement.append(token)
+        if token.text in ("(", "[", "{") and token.type != "PLAIN_ROWS":
+            self.open.append(token)
+            token.at.check(limits.NESTING, len(self.open), "this")
+            self._brackets += not opens_block
+            if opens_block:
+                self._in_table = self.statement[0].type == "TABLE"
+                self.statement = []
+        elif token.text in (")", "]", "}"):
+            self.open.pop()
+            self._brackets = max(self._brackets - 1, 0)
+            self._in_table &= bool(self.open)

@@ -1,0 +1,171 @@
+"""A syntax error in the writer's words, with the likely mend."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Set
+
+from mdpkit.errors import Diagnostic, did_you_mean
+from mdpkit.language.reading.lexer import RESERVED, Lexer, Token
+from mdpkit.language.source import Place
+
+_OTHER_FORMATS = {
+    "Cassandra's POMDP format": r"^\s*(?:discount|states|actions|values)\s*:",
+    "a GROMACS parameter file": r"^\s*(?:integrator|nsteps|coulombtype|cutoff.scheme|dt)\s*=",
+    "a PRISM model": r"^\s*(?:module\s+\w+\s*|endmodule\s*)$",
+}
+
+_PLAIN_FORMS = {
+    **dict.fromkeys("“”„«»‘’‚", '"'),
+    **dict.fromkeys("−–—‐‑", "-"),
+    **{"×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "≠": "!=", "→": "->", "…": ".."},
+}
+
+# A pattern for the text from the unexpected token on, and its mend.
+_HABITS = {
+    r"elif\b": "write `else if`",
+    r"&": "write `and`",
+    r"\|": "write `or`",
+    r"!(?!=)": "write `not`",
+    r"\^": "a power is written `**`",
+    r"\?": "a conditional is written `a if c else b`",
+    r"//|/\*|%\s*[A-Za-z]+ ": "a comment starts with `#`",
+    r"(?<=\d)\.(?!\.)": "a number does not end in a dot: write `5` or `5.0`",
+    r"\.": "a range is written `lo..hi`, with both ends included",
+    r"(?<=%)": "write a percentage as a fraction, such as 0.25",
+    r"(?<=\d)[^\W\d]": "to multiply, write `*`",
+    r"=>|-->": "the arrow is `->`",
+}
+
+_KEYWORDS = (
+    *("param", "let", "assume", "def", "var", "start", "action", "each", "terminal", "maximize"),
+    *("minimize", "after", "property", "grid", "tile", "moves", "table"),
+)
+_COMMANDS = (
+    "reward",
+    "cost",
+    "chance",
+    "move",
+    "goto",
+    "stop",
+    "pass",
+    "let",
+    "if",
+    "for",
+    "while",
+)
+_OPERATORS = frozenset(
+    (*"+-*/%<>[(", "//", "**", "..", "==", "!=", "<=", ">=", "in", "not", "and", "or", "if")
+)
+_KINDS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "a text in quotes",
+    "MAP": 'a map in `"""`',
+    "_END": "the end of the line",
+    "$END": "nothing more",
+}
+
+
+def other_format(place: Place) -> Diagnostic | None:
+    """Other tools also call their files `.mdp`."""
+    for name, pattern in _OTHER_FORMATS.items():
+        signs = list(re.finditer(pattern, place.source.text[:100_000], re.MULTILINE))
+        if len(signs) > 1:
+            at = Place(place.source, signs[0].end() - len(signs[0][0].lstrip()), signs[0].end())
+            mend = "`mdpkit examples` shows what a model looks like"
+            return at.finding(f"this looks like {name}, not a model for mdpkit", help=mend)
+    return None
+
+
+def explain(token: Token, expected: Set[str], lexer: Lexer) -> Diagnostic:
+    """`expected` holds the text of each fixed terminal that fits, and the names of the others."""
+    if token.type == "OTHER" and (finding := _stray(token)):
+        return finding
+    if not token.text and lexer.open:
+        return lexer.open[-1].at.finding(f"this `{lexer.open[-1].text}` is never closed")
+    if finding := _misspelled_keyword(token, expected, lexer.statement):
+        return finding
+    message = f"expected {_wanted(expected)}, but found {_found(token)}"
+    return token.at.finding(message, help=_mend(token, expected, lexer))
+
+
+def _stray(token: Token) -> Diagnostic | None:
+    source, start, _ = token.at
+    if source.text.startswith('"""', start):
+        return token.at.finding('this map has no closing `"""`')
+    if token.text in "\"'":
+        return token.at.finding(f"this text has no closing `{token.text}` on its line")
+    if token.text.isascii():
+        return None
+    offset = next(i for i in range(len(token.text)) if not token.text[: i + 1].isidentifier())
+    character = token.text[offset]
+    folded = unicodedata.normalize("NFKC", character)
+    plain = _PLAIN_FORMS.get(character, folded if folded.isascii() and not folded.isalnum() else "")
+    name = unicodedata.name(character, f"character U+{ord(character):04X}").lower()
+    mend = f"type a plain `{plain}` in its place" if plain else "delete it"
+    at = Place(source, start + offset, start + offset + 1)
+    return at.finding(f"`{character}` ({name}) is not part of the language", help=mend)
+
+
+def _misspelled_keyword(token: Token, expected: Set[str], before: list[Token]) -> Diagnostic | None:
+    """`Reward 1` reads as an assignment to `Reward` until its `=` fails to come."""
+    if len(before) > 1 and before[-2].text != ":":
+        return None
+    if "~" in expected and before and before[-1].type == "NAME":
+        word = before[-1]
+        hint = did_you_mean(word.text, _COMMANDS)
+        if word.text in _KEYWORDS and not hint:
+            hint = "a declaration stands outside all braces; is a `}` missing above?"
+        if word.text == "elif":
+            hint = "write `else if`, after the `}` on its line"
+        if hint and token.text != "==":
+            return word.at.finding(f"`{word.text}` does not start a statement", help=hint)
+    return None
+
+
+def _wanted(expected: Set[str]) -> str:
+    if "param" in expected:
+        return "a declaration, such as `var` or `action`"
+    if "reward" in expected and "while" in expected:
+        return "a statement"
+    if "true" in expected:
+        return "a probability or `else`" if "else" in expected else "a value"
+    if "~" in expected:
+        return "`=`, `+=` or `~`"
+    if {"NAME", "STRING", "NUMBER"} <= expected:
+        return "a name"
+    shown = expected - _OPERATORS if "and" in expected else expected
+    options = sorted(_KINDS.get(text, f"`{text}`") for text in shown - {"_WITHIN"})
+    return " or ".join(filter(None, (", ".join(options[:-1]), *options[-1:]))) or "an operator"
+
+
+def _found(token: Token) -> str:
+    if token.text in ("", "\n"):
+        return "the end of the line" if token.text else "the end of the text"
+    return _KINDS["MAP"] if token.type == "MAP" else f"`{token.text}`"
+
+
+def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
+    text = token.at.source.text
+    if token.text in RESERVED and "NAME" in expected and "true" not in expected:
+        return f"`{token.text}` is a reserved word"
+    for pattern, mend in _HABITS.items():
+        if re.compile(pattern).match(text, token.at.start):
+            return mend
+    if token.text == "=" and "==" in expected:
+        return "to compare, write `==`"
+    if token.text == ":" and "{" in expected:
+        return "a body stands between `{` and `}`"
+    if token.text == "," and "_END" in expected:
+        return "statements are parted by `;` or a new line, and a decimal number has a point"
+    if "param" in expected and token.text in _COMMANDS:
+        return f"`{token.text}` belongs in the body of an action"
+    if "param" in expected and re.compile(r"\w+ *=").match(text, token.at.start):
+        return f"write `param {token.text} = ...` or `let {token.text} = ...`"
+    opener = lexer.open[-1] if lexer.open else None
+    if opener in lexer.statement and opener and "\n" in text[opener.at.start : token.at.start]:
+        return f"the `{opener.text}` on line {opener.at.span.line} is still open"
+    words = (word for word in expected if word.isalpha() and word not in _KINDS)
+    return did_you_mean(token.text, words) if token.type == "NAME" else None

@@ -1,0 +1,92 @@
+"""The grammar at work: a place in a text to its tree, or to the syntax errors in it."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any, cast
+
+import lark
+
+from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.language.reading import tree
+from mdpkit.language.reading.builder import Builder
+from mdpkit.language.reading.lexer import Lexer, Vocabulary
+from mdpkit.language.source import Place, Source
+from mdpkit.resources import GRAMMARS
+
+_MOST_ERRORS = 5
+_DECLARATION = re.compile(r"\n(?=(?:param|var|action|def|tile|maximize|minimize|property) +[\w\"])")
+
+
+def parse_model(source: Source) -> tuple[tree.Declaration, ...]:
+    """After a syntax error, read on from the next declaration, to report its errors as well."""
+    findings: list[Diagnostic] = []
+    place = source.whole
+    while len(findings) < _MOST_ERRORS:
+        try:
+            declarations = _parse(place, "model")
+        except _SyntaxError as error:
+            findings += error.diagnostics
+            if following := _DECLARATION.search(source.text, max(error.resume, place.start + 1)):
+                place = place._replace(start=following.end())
+                continue
+        break
+    if findings:
+        raise ModelError(*findings)
+    return cast(tuple[tree.Declaration, ...], declarations)
+
+
+def parse_expression(place: Place) -> tree.Expression:
+    return cast(tree.Expression, _parse(place, "lone_expression"))
+
+
+def parse_objective(place: Place) -> tree.Objective:
+    return cast(tree.Objective, _parse(place, "lone_objective"))
+
+
+class _SyntaxError(ModelError):
+    resume = 0
+    """The position from which the rest of the text can be read on its own."""
+
+
+def _parse(place: Place, start: str) -> Any:
+    grammar, vocabulary = _grammar()
+    parser = grammar.parse_interactive(start=start)
+    lexer = Lexer(vocabulary, place, parser.choices)
+    for token in lexer:
+        try:
+            result = parser.feed_token(cast(lark.Token, token))
+        except lark.UnexpectedToken:
+            from mdpkit.language.reading import mistakes
+
+            texts = {name: text for text, name in vocabulary.types.items()}
+            expected = {texts.get(name, name) for name in parser.accepts()}
+            foreign = mistakes.other_format(place) if start == "model" else None
+            error = _SyntaxError(foreign or mistakes.explain(token, expected, lexer))
+            error.resume = place.end if foreign or token.type == "OTHER" else token.at.start - 1
+            raise error from None
+    return result
+
+
+class _NoLexer(lark.lexer.Lexer):
+    """Stands in for lark's lexer, which would take time to build and never be used."""
+
+    def __init__(self, _: Any) -> None:
+        pass
+
+    def lex(self, *_: Any) -> Any:
+        raise NotImplementedError
+
+
+@cache
+def _grammar() -> tuple[lark.Lark, Vocabulary]:
+    grammar = lark.Lark(
+        (GRAMMARS / "mdp.lark").read_text("utf-8"),
+        parser="lalr",
+        lexer=_NoLexer,
+        start=["model", "lone_objective", "lone_expression"],
+        transformer=Builder(parse_expression),
+        strict=True,
+    )
+    return grammar, Vocabulary(grammar.terminals)

@@ -1,0 +1,241 @@
+"""The typed tree: a model as it was written. Every node's `at` is its place in the text."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from mdpkit.language.source import Place
+
+# Expressions
+
+
+class Number(NamedTuple):
+    at: Place
+    value: bool | int | float
+
+
+class Name(NamedTuple):
+    at: Place
+    text: str
+
+
+class Quoted(NamedTuple):
+    at: Place
+    text: str
+
+
+class Operation(NamedTuple):
+    """An operator as written, or `neg`, `index`, `list`, `set`, or `if` (test, then, otherwise).
+
+    `+`, `and` and `or` take any number of operands; `a - b` is `a + neg(b)`.
+    """
+
+    at: Place
+    operator: str
+    operands: tuple[Expression, ...]
+
+
+class Binding(NamedTuple):
+    """`name = value` or `name: domain`."""
+
+    name: Name
+    value: Expression
+
+
+class Call(NamedTuple):
+    at: Place
+    name: Name
+    arguments: tuple[Expression, ...]
+    keywords: tuple[Binding, ...]
+
+
+class Clause(NamedTuple):
+    name: Name
+    domain: Expression
+    conditions: tuple[Expression, ...]
+
+
+class Comprehension(NamedTuple):
+    at: Place
+    item: Expression
+    clauses: tuple[Clause, ...]
+
+
+Expression: TypeAlias = Number | Name | Quoted | Operation | Call | Comprehension
+
+# Statements
+
+
+class Assign(NamedTuple):
+    """`name[indices] operator value`; the operator `~` draws."""
+
+    at: Place
+    name: Name
+    indices: tuple[Expression, ...]
+    operator: str
+    value: Expression
+
+
+class Command(NamedTuple):
+    """`reward`, `cost`, `move`, `goto`, `stop` or `pass`."""
+
+    at: Place
+    word: str
+    argument: Expression | None
+
+
+class Arm(NamedTuple):
+    """A body with its test or its probability; `else` has neither."""
+
+    at: Place
+    head: Expression | None
+    body: Block
+
+
+class If(NamedTuple):
+    arms: tuple[Arm, ...]
+
+
+class Chance(NamedTuple):
+    at: Place
+    arms: tuple[Arm, ...]
+
+
+class For(NamedTuple):
+    name: Name
+    domain: Expression
+    body: Block
+
+
+class While(NamedTuple):
+    test: Expression
+    body: Block
+
+
+Statement: TypeAlias = Binding | Assign | Call | Command | If | Chance | For | While
+Block: TypeAlias = tuple[Statement, ...]
+
+# Declarations
+
+
+class Parameter(NamedTuple):
+    name: Name
+    default: Expression
+    range: Expression | None
+
+
+class Definition(NamedTuple):
+    name: Name
+    signature: tuple[Name, ...] | None
+    value: Expression
+
+
+class Assumption(NamedTuple):
+    test: Expression
+
+
+class Procedure(NamedTuple):
+    name: Name
+    signature: tuple[Name, ...]
+    body: Block
+
+
+class Variable(NamedTuple):
+    name: Name
+    length: Expression | None
+    domain: Expression
+    initial: Expression | None
+
+
+class Start(NamedTuple):
+    at: Place
+    body: Block
+
+
+class Action(NamedTuple):
+    name: Name
+    choices: tuple[Binding, ...]
+    guard: Expression | None
+    body: Block
+
+
+class EachStep(NamedTuple):
+    body: Block
+
+
+class Terminal(NamedTuple):
+    test: Expression
+
+
+class Objective(NamedTuple):
+    at: Place
+    minimize: bool
+    term: Expression
+
+
+class Change(NamedTuple):
+    steps: Expression
+    settings: tuple[Binding, ...]
+
+
+class Claim(NamedTuple):
+    name: Quoted
+    guard: Expression | None
+    test: Expression
+
+
+class Grid(NamedTuple):
+    """`map` is the place of the rows, or the path of their file."""
+
+    at: Place
+    map: Place | Quoted
+    scale: Expression | None
+
+
+class Tile(NamedTuple):
+    """`traits` holds `wall`, `terminal` and `instead`, each with its condition."""
+
+    characters: Quoted
+    traits: tuple[Command, ...]
+    body: Block | None
+
+
+class Moves(NamedTuple):
+    at: Place
+    directions: tuple[Name, ...]
+    slip: Expression | None
+    body: Block
+
+
+Cell: TypeAlias = float | Expression
+
+
+class Row(NamedTuple):
+    """A row of a table. A plain number stays a float, since a table may hold millions."""
+
+    at: Place
+    state: str
+    action: str
+    next: str
+    prob: Cell = 1.0
+    reward: Cell = 0.0
+    cost: Cell = 0.0
+
+
+class Mark(NamedTuple):
+    """`start a, b` or `terminal a, b`."""
+
+    word: str
+    states: tuple[Name, ...]
+
+
+class Table(NamedTuple):
+    """`lines` is what the table holds, or the path of its file."""
+
+    at: Place
+    lines: list[Row | Mark] | Quoted
+
+
+Declaration: TypeAlias = (
+    Parameter | Definition | Assumption | Procedure | Variable | Start | Action | EachStep
+) | (Terminal | Objective | Change | Claim | Grid | Tile | Moves | Table)

@@ -1,0 +1,198 @@
+"""Python's arithmetic on columns, with the faults that NumPy would pass over in silence."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.values import Value, is_list, is_name, length, take
+
+_INTEGERS = 2**63
+_OVERFLOW = "integer overflow: {} does not fit in 64 bits"
+
+
+def number(value: Value) -> Value:
+    """The value as int64 or float64."""
+    if is_list(value):
+        raise Fault("expected a number, but this is the list {}", take(value, 0))
+    kind = value.dtype.kind
+    if kind == "u":
+        require(~is_name(value), "expected a number, but this is the name `{}`", value)
+    return value if kind in "if" else value.astype(np.int64)
+
+
+def integer(value: Value, what: str) -> Value:
+    value = number(value)
+    if value.dtype.kind == "f":
+        message = f"{what} must be an integer, but this is the real number {{}}"
+        mend = "`//`, `floor`, `ceil` and `round` give integers"
+        # One real makes a whole column real, so a row with a fraction is the likelier cause.
+        require(value == np.floor(value), message, value, help=mend)
+        raise Fault(message, take(value, 0), help=mend)
+    return value
+
+
+def truth(value: Value) -> Value:
+    if is_list(value):
+        return length(value) > 0
+    if value.dtype.kind == "u":
+        message = "expected a condition, but this is the name `{}`"
+        require(
+            ~is_name(value), message, value, help="to test for one of several, write `x in {a, b}`"
+        )
+    return value if value.dtype.kind == "b" else value != 0
+
+
+def finite(value: Value) -> Value:
+    require(np.isfinite(value), "overflow: the result is too large for a real number")
+    return value
+
+
+def magnitude(value: Value) -> int:
+    """The largest absolute value of an integer in any row."""
+    if isinstance(value, np.ndarray):
+        return max(int(value.max(initial=0)), -int(value.min(initial=0)))
+    return abs(int(value))
+
+
+def fitted(exact: Any) -> Value:
+    """Python's integers, one or an array of them, as int64."""
+    ok = (exact >= -_INTEGERS) & (exact < _INTEGERS)
+    require(ok, _OVERFLOW, "the result")
+    return exact.astype(np.int64) if isinstance(exact, np.ndarray) else np.int64(exact)
+
+
+def _exact(operation: Callable[[Any, Any], Any], *terms: Value) -> Value:
+    """Fold integers with a sum or a product; slowly only where it might overflow."""
+    if reduce(operation, map(magnitude, terms)) < _INTEGERS:
+        return reduce(operation, terms)
+    return reduce(lambda a, b: fitted(operation(_python(a), _python(b))), terms)
+
+
+def _python(value: Value) -> Any:
+    return value.astype(object) if isinstance(value, np.ndarray) else value.item()
+
+
+def without_noise(total: Value, scale: Value) -> Value:
+    """Zero where a sum is no more than its rounding error, which is `EPSILON * scale`."""
+    noise = abs(total) <= EPSILON * scale
+    if not isinstance(noise, np.ndarray):
+        return np.float64(0) if noise else total
+    return np.where(noise, 0.0, total) if noise.any() else total
+
+
+def add(*terms: Value) -> Value:
+    terms = tuple(map(number, terms))
+    if all(term.dtype.kind == "i" for term in terms):
+        return _exact(operator.add, *terms) if terms else np.int64(0)
+    reals = [term.astype(np.float64, copy=False) for term in terms]
+    scale = reduce(operator.add, (abs(term) * 0.5 for term in reals)) * len(reals)
+    return without_noise(finite(reduce(operator.add, reals)), np.minimum(scale, 1e308))
+
+
+def negate(value: Value) -> Value:
+    value = number(value)
+    if value.dtype.kind == "f":
+        return 0.0 - value
+    require(value != -_INTEGERS, _OVERFLOW, "the result")
+    return -value
+
+
+def multiply(*factors: Value) -> Value:
+    factors = tuple(map(number, factors))
+    if all(factor.dtype.kind == "i" for factor in factors):
+        return _exact(operator.mul, *factors) if factors else np.int64(1)
+    return finite(reduce(operator.mul, factors, np.float64(1)))
+
+
+def dividing(operation: Callable[[Any, Any], Any]) -> Callable[[Value, Value], Value]:
+    def divide(left: Value, right: Value) -> Value:
+        left, right = number(left), number(right)
+        require(right != 0, "division by zero")
+        result = operation(left, right)
+        if result.dtype.kind == "f":
+            return finite(result)
+        require(result != -_INTEGERS, _OVERFLOW, "the result")
+        return result
+
+    return divide
+
+
+def power(base: Value, exponent: Value) -> Value:
+    base, exponent = number(base), number(exponent)
+    require((base != 0) | (exponent >= 0), "division by zero: 0 has no negative power")
+    real = np.power(base, exponent, dtype=np.float64)
+    require(~np.isnan(real), "({}) ** {} is not a real number", base, exponent)
+    if base.dtype.kind == "f" or exponent.dtype.kind == "f" or np.any(exponent < 0):
+        return finite(real)
+    message = _OVERFLOW.format("{} ** {}")
+    require(
+        abs(real) < _INTEGERS, message, base, exponent, help="a real, such as 2.0, may be larger"
+    )
+    return np.power(base, exponent)
+
+
+def absolute(value: Value) -> Value:
+    return np.maximum(number(value), negate(value))
+
+
+def rounding(method: np.ufunc) -> Callable[[Value], Value]:
+    def to_integer(value: Value) -> Value:
+        value = number(value)
+        if value.dtype.kind == "i":
+            return value
+        require(abs(value) < _INTEGERS, _OVERFLOW, value)
+        return method(value).astype(np.int64)
+
+    return to_integer
+
+
+def round_to(value: Value, digits: Value = None) -> Value:
+    if digits is None:
+        return rounding(np.rint)(value)
+    digits = np.clip(integer(digits, "the number of digits"), -400, 400)
+    rounded = np.frompyfunc(round, 2, 1)(_python(number(value)), _python(digits))
+    return fitted(rounded) if number(value).dtype.kind == "i" else np.float64(rounded)
+
+
+def clamp(value: Value, low: Value, high: Value) -> Value:
+    low, high = number(low), number(high)
+    require(low <= high, "`clamp` has its bounds the wrong way round: {} and {}", low, high)
+    return np.minimum(np.maximum(number(value), low), high)
+
+
+def sqrt(value: Value) -> Value:
+    require(number(value) >= 0, "sqrt({}) is not a real number", value)
+    return np.sqrt(number(value))
+
+
+def exp(value: Value) -> Value:
+    return finite(np.exp(number(value)))
+
+
+def log(value: Value, base: Value = None) -> Value:
+    require(number(value) > 0, "log({}) is not a real number", value)
+    natural = np.log(number(value))
+    return natural if base is None else dividing(operator.truediv)(natural, log(base))
+
+
+def lgamma(value: Value) -> Value:
+    from scipy.special import gammaln
+
+    result = gammaln(number(value))
+    require(np.isfinite(result), "lgamma({}) is not a real number", value)
+    return result
+
+
+def comb(n: Value, k: Value) -> Value:
+    n, k = (integer(value, "an argument of `comb`") for value in (n, k))
+    require((n >= 0) & (k >= 0), "comb({}, {}) has a negative argument", n, k)
+    require(np.minimum(k, n - k) < 64, _OVERFLOW.format("comb({}, {})"), n, k)
+    return fitted(np.frompyfunc(math.comb, 2, 1)(_python(n), _python(k)))

@@ -1,0 +1,84 @@
+"""Keeping a batch of states small enough for the cache, and one state within the limits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.errors import LimitError
+from mdpkit.language.source import Place
+
+_WIDEST_BATCH = 1 << 21
+_LONGEST_BATCH = 1 << 26
+
+
+class TooLarge(Exception):
+    """A batch should be split; if it cannot be, `subject` is past the `limit`."""
+
+    def __init__(self, limit: limits.Limit, subject: str, at: Place | None = None) -> None:
+        self.limit = limit
+        self.subject = subject
+        self.at = at
+
+    @property
+    def is_divisible(self) -> bool:
+        """Could a part of the batch do better?"""
+        return self.limit in (limits.ACTIONS, limits.OUTCOMES, limits.ITEMS, limits.OPERATIONS)
+
+    def error(self, *notes: str) -> LimitError:
+        return self.limit.error(self.subject, self.at.span if self.at else None, notes)
+
+
+class Budget:
+    """What one batch has used. Only a batch that is `divisible` is stopped short of the limits."""
+
+    def __init__(self, divisible: bool) -> None:
+        self._divisible = divisible
+        self._ceilings: dict[str, int] = {}
+        self._operations = 0
+        self._most_operations = self._ceiling(limits.OPERATIONS, _LONGEST_BATCH)
+        self._rounds_left = limits.ROUNDS.value
+        self.widest = 1
+
+    def claim(self, limit: limits.Limit, count: float, subject: str) -> None:
+        """Ask before making `count` rows."""
+        if count > self._ceiling(limit, _WIDEST_BATCH):
+            raise TooLarge(limit, subject)
+        self.widest = max(self.widest, int(count))
+        self.spend(int(count))
+
+    def spend(self, operations: int) -> None:
+        self._operations += operations
+        if self._operations > self._most_operations:
+            raise TooLarge(limits.OPERATIONS, "one step")
+
+    def count_round(self) -> None:
+        self._rounds_left -= 1
+        if self._rounds_left < 0:
+            raise TooLarge(limits.ROUNDS, "one step")
+
+    def _ceiling(self, limit: limits.Limit, for_batch: int) -> int:
+        if limit.variable not in self._ceilings:
+            most = min(limit.value, for_batch) if self._divisible else limit.value
+            self._ceilings[limit.variable] = most
+        return self._ceilings[limit.variable]
+
+
+_budget: ContextVar[Budget] = ContextVar("budget")
+
+current = _budget.get
+
+
+@contextmanager
+def fresh(divisible: bool = False) -> Iterator[Budget]:
+    """Start a batch. Within it NumPy stays silent, since the operators check their own results."""
+    token = _budget.set(Budget(divisible))
+    try:
+        with np.errstate(all="ignore"):
+            yield current()
+    finally:
+        _budget.reset(token)

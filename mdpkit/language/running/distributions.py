@@ -1,0 +1,186 @@
+"""The distributions. Each takes the number of rows and its arguments, and lists what can be drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.rows import EPSILON, SUM_TOLERANCE
+from mdpkit.core.types import Floats, Ints
+from mdpkit.language.running import arithmetic
+from mdpkit.language.running.arithmetic import integer, number
+from mdpkit.language.running.faults import Fault, holds, require
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.values import (
+    Lists,
+    Value,
+    column,
+    columns_of,
+    length,
+    owners,
+    spread,
+    take,
+)
+from mdpkit.language.source import Place
+
+LEAST_CHANCE = float(np.finfo(np.float64).tiny)
+"""What is possible never underflows to impossible: a trap is a trap, however unlikely."""
+
+
+class Drawn(NamedTuple):
+    """An entry for each outcome that is possible: its row, its value and its probability."""
+
+    rows: Ints
+    values: Value
+    chances: Value
+
+
+def probability(value: Value) -> Value:
+    chance = number(value).astype(np.float64, copy=False)
+    ok = (chance >= 0) & (chance <= 1 + SUM_TOLERANCE)
+    require(ok, "a probability must be between 0 and 1, but this is {}", value)
+    return chance
+
+
+def require_whole(total: Value, subject: str = "the probabilities") -> None:
+    try:
+        require(abs(total - 1) <= SUM_TOLERANCE, f"{subject} sum to {{}}, not 1", total)
+    except Fault as fault:
+        if abs(fault.values[0] - 1) < 0.011:
+            fault.help = "if they were rounded, write them as fractions, such as 1/3"
+        raise
+
+
+def remainder(*chances: Value) -> Value:
+    """What these probabilities leave of 1."""
+    rest = arithmetic.add(np.float64(1), *(-chance for chance in chances))
+    require(rest >= -SUM_TOLERANCE, "the probabilities sum to {} without `else`", 1 - rest)
+    return np.maximum(rest, 0)
+
+
+def _outcomes(items: Value, size: int) -> tuple[Ints, Value]:
+    lengths, values = spread(items, size, limits.OUTCOMES, "one step")
+    return owners(lengths), values
+
+
+def _uniform(size: int, items: Value) -> Drawn:
+    require(length(items) > 0, "there is nothing to draw from: this range or list is empty")
+    rows, values = _outcomes(items, size)
+    return Drawn(rows, values, take(1 / length(items), rows))
+
+
+def _indices(size: int, items: Value, check: Callable[[Value], Value]) -> tuple[Drawn, Floats]:
+    """Each index of a list whose item is not 0, and the sum of each row's items."""
+    rows, entries = _outcomes(items, size)
+    try:
+        weights = column(check(entries), len(rows))
+    except Fault as fault:
+        raise fault.through(rows) from None
+    lengths = column(length(items), size)
+    kept = np.flatnonzero(weights)
+    indices = kept - (np.cumsum(lengths) - lengths)[rows[kept]]
+    return Drawn(rows[kept], indices, weights[kept]), np.bincount(rows, weights, size)
+
+
+def _categorical(size: int, chances: Value) -> Drawn:
+    drawn, totals = _indices(size, chances, probability)
+    require_whole(totals)
+    return drawn
+
+
+def _weighted(size: int, weights: Value) -> Drawn:
+    def weight(value: Value) -> Value:
+        require(number(value) >= 0, "a weight cannot be negative, but this is {}", value)
+        return number(value)
+
+    drawn, totals = _indices(size, weights, weight)
+    require(arithmetic.finite(totals) > 0, "the weights are all 0")
+    return drawn._replace(chances=drawn.chances / totals[drawn.rows])
+
+
+def _table_row(size: int, chances: Value, pair: Value, places: Sequence[Place]) -> Drawn:
+    """As `categorical`, but a fault points at the first row of the table's `pair`."""
+    try:
+        drawn, totals = _indices(size, chances, probability)
+        require_whole(totals, "the probabilities of this state and action")
+    except Fault as fault:
+        fault.at = places[take(pair, 0 if fault.rows is None else fault.rows[0])]
+        raise
+    return drawn
+
+
+def _counts(
+    size: int, low: Value, high: Value, mass: Callable[..., Value], *arguments: Value
+) -> Drawn:
+    """Draw from `low..high`. `mass(k, *arguments)` is computed once for rows that agree."""
+    low, count = column(low, size), column(arithmetic.add(high, -low, np.int64(1)), size)
+    groups = group([low, count, *columns_of(arguments)], size)
+    firsts, numbers = groups.firsts, groups.numbers
+    rows, values = _outcomes(Lists(None, low, count), size)
+    kinds, each = _outcomes(Lists(None, low[firsts], count[firsts]), len(firsts))
+    masses = np.maximum(mass(each, *take(take(arguments, firsts), kinds)), LEAST_CHANCE)
+    shifts = np.cumsum(count[firsts]) - count[firsts] - low[firsts]
+    return Drawn(rows, values, masses.take(shifts[numbers].take(rows) + values))
+
+
+def _count(value: Value, what: str) -> Value:
+    count = integer(value, what)
+    require(count >= 0, f"{what} cannot be negative, but this is {{}}", count)
+    return count
+
+
+def _sides(chance: Value) -> tuple[Value, Value]:
+    """The chances of success and of failure."""
+    success = probability(chance)
+    return np.minimum(success, 1), remainder(success)
+
+
+def _binomial(size: int, trials: Value, chance: Value) -> Drawn:
+    from scipy.special import betaln, binom, xlog1py, xlogy
+
+    def mass(k: Ints, n: Value, p: Value, q: Value) -> Any:
+        product = binom(n, k) * p**k * q ** (n - k)
+        # The product keeps 1/4 exact; logarithms are for where its factors leave the doubles.
+        safe = np.isfinite(product) & (p**k * q ** (n - k) > LEAST_CHANCE / EPSILON)
+        if holds(safe):
+            return product
+        ways = -np.log1p(n) - betaln(n - k + 1, k + 1)
+        return np.where(safe, product, np.exp(ways + xlogy(k, p) + xlog1py(n - k, -p)))
+
+    n, (p, q) = _count(trials, "the number of trials"), _sides(chance)
+    return _counts(size, n * (q == 0), n * (p > 0), mass, n, p, q)
+
+
+def _poisson(size: int, rate: Value, most: Value) -> Drawn:
+    from scipy.special import gammainc, gammaln, xlogy
+
+    def mass(k: Ints, rate: Value, most: Value) -> Any:
+        tail = np.where(most > 0, gammainc(np.maximum(most, 1), rate), 1.0)
+        return np.where(k == most, tail, np.exp(xlogy(k, rate) - rate - gammaln(k + 1)))
+
+    rate, most = number(rate), _count(most, "`max`")
+    require(rate >= 0, "a rate cannot be negative, but this is {}", rate)
+    return _counts(size, np.int64(0), most * (rate > 0), mass, rate, most)
+
+
+def _geometric(size: int, chance: Value, most: Value) -> Drawn:
+    def mass(k: Ints, p: Value, q: Value, most: Value) -> Any:
+        return q**k * np.where(k == most, 1.0, p)
+
+    most, (p, q) = _count(most, "`max`"), _sides(chance)
+    return _counts(size, most * (p == 0), most * (q > 0), mass, p, q, most)
+
+
+DISTRIBUTIONS: dict[str, Callable[..., Drawn]] = {
+    "uniform": _uniform,
+    "categorical": _categorical,
+    "weighted": _weighted,
+    "table row": _table_row,
+    "binomial": _binomial,
+    "poisson": _poisson,
+    "geometric": _geometric,
+}
+"""`bernoulli` is missing because it lowers to `chance`."""

@@ -1,0 +1,105 @@
+"""The values that a variable may take, each with a code from 0."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.names import describe_value
+from mdpkit.language.running.arithmetic import integer
+from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.values import (
+    Lists,
+    Value,
+    column,
+    is_list,
+    is_name,
+    length,
+    spread,
+    take,
+    to_python,
+)
+
+
+class Interval:
+    """The integers from `low` on; for a bool, `false` and `true`."""
+
+    def __init__(self, low: int, size: int, is_bool: bool = False) -> None:
+        self.low = low
+        self.size = size
+        self.is_bool = is_bool
+
+    def accept(self, value: Value, variable: str) -> Value:
+        """What is stored if `value` is assigned. It may leave the domain until the step ends."""
+        if self.is_bool and not is_list(value) and value.dtype.kind == "b":
+            return value
+        return integer(value, f"`{variable}`")
+
+    def codes(self, value: Value) -> tuple[Value, Value]:
+        """The code of an accepted value, and whether it is inside the domain."""
+        if value.dtype.kind == "b":
+            return value.astype(np.int64), np.True_
+        codes = value - self.low if self.low else value
+        return codes, codes.view(np.uint64) < self.size
+
+    def values(self, codes: Any) -> Any:
+        if self.is_bool:
+            return codes.astype(bool)
+        return codes + self.low if self.low else codes
+
+    def describe(self, symbols: Sequence[str]) -> str:
+        return "{false, true}" if self.is_bool else f"{self.low}..{self.low + self.size - 1}"
+
+
+class Members:
+    """A set of names, in the order written, or of integers, in their own order."""
+
+    def __init__(self, members: Any) -> None:
+        self.is_named = members.dtype.kind == "u"
+        self.members = members if self.is_named else np.sort(members)
+        self.size = len(members)
+        self._order = np.argsort(self.members.view(np.int64))
+        self._sorted = self.members.view(np.int64)[self._order]
+
+    def accept(self, value: Value, variable: str) -> Value:
+        if self.is_named and not is_list(value) and value.dtype.kind == "u":
+            return value
+        return integer(value, f"a number in `{variable}`").astype(self.members.dtype)
+
+    def codes(self, value: Value) -> tuple[Value, Value]:
+        bits = value.view(np.int64)
+        positions = np.minimum(self._sorted.searchsorted(bits), self.size - 1)
+        return self._order.take(positions), self._sorted.take(positions) == bits
+
+    def values(self, codes: Any) -> Any:
+        return self.members.take(codes)
+
+    def describe(self, symbols: Sequence[str]) -> str:
+        shown = [describe_value(each) for each in to_python(self.members[:8], 8, symbols)]
+        return f"{{{', '.join(shown)}{', ...' if self.size > len(shown) else ''}}}"
+
+
+Domain = Interval | Members
+
+
+def domain_of(items: Value) -> Domain:
+    """The domain that a constant range, set or list stands for."""
+    if not is_list(items):
+        mend = "write `0..5`, `bool` or `{low, high}`"
+        raise Fault("a domain is a range or a set, but this is {}", items, help=mend)
+    require(length(items) > 0, "this domain is empty")
+    if isinstance(items, Lists) and items.pool is None:
+        return Interval(int(items.starts), int(items.lengths))
+    lengths, pool = spread(items, 1)
+    if is_list(pool) or pool.dtype.kind == "f":
+        mend = "let the variable count, and keep these values in a list"
+        raise Fault("a variable holds integers or names, not {}", take(pool, 0), help=mend)
+    entries = column(pool, int(lengths[0]))
+    members = entries[np.sort(np.unique(entries, return_index=True)[1])]
+    if members.dtype.kind == "b":
+        return Interval(int(members.min()), len(members), is_bool=len(members) == 2)
+    if members.dtype.kind == "u" and not is_name(members).any():
+        members = members.astype(np.int64)
+    return Members(members)

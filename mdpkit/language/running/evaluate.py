@@ -1,0 +1,166 @@
+"""The value of an expression in every row of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.types import Ints
+from mdpkit.language import program as core
+from mdpkit.language.running import lists
+from mdpkit.language.running.arithmetic import number, truth
+from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.faults import Fault
+from mdpkit.language.running.functions import FUNCTIONS
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.rows import ORIGIN, Rows
+from mdpkit.language.running.values import (
+    Lists,
+    Value,
+    column,
+    owners,
+    spread,
+    take,
+)
+
+
+def evaluate(node: core.Expression, rows: Rows) -> Value:
+    """`rows` is not empty. A fault that this raises has a place, and the origins of its rows."""
+    try:
+        return _EVALUATORS[type(node)](node, rows)
+    except Fault as fault:
+        raise fault.locate(node.at, rows[ORIGIN]) from None
+    except TooLarge as excess:
+        excess.at = excess.at or node.at
+        raise
+
+
+def evaluate_as(check: Callable[[Value], Value], node: core.Expression, rows: Rows) -> Value:
+    """The value after a `check`, such as `truth`, whose faults then point at `node`."""
+    value = evaluate(node, rows)
+    try:
+        return check(value)
+    except Fault as fault:
+        raise fault.locate(node.at, rows[ORIGIN]) from None
+
+
+def expand(
+    clauses: Sequence[core.Clause],
+    rows: Rows,
+    limit: limits.Limit = limits.ITEMS,
+    subject: str = "this list",
+) -> tuple[Rows, Ints]:
+    """A row for each way to fill the clauses' slots, and the row of `rows` that it came from."""
+    owner = np.arange(rows.size)
+    for slot, domain, test in clauses:
+        if not rows.size:
+            break
+        spread_out = partial(spread, size=rows.size, limit=limit, subject=subject)
+        lengths, items = evaluate_as(spread_out, domain, rows)
+        index = owners(lengths)
+        rows, owner = rows.take(index).bind({slot: items}), owner.take(index)
+        if test and rows.size:
+            kept = np.flatnonzero(column(evaluate_as(truth, test, rows), rows.size))
+            rows, owner = rows.take(kept), owner[kept]
+    return rows, owner
+
+
+def _apply(node: core.Apply, rows: Rows) -> Value:
+    run, _, sized = FUNCTIONS[node.function]
+    arguments = [evaluate(argument, rows) for argument in node.arguments]
+    return run(rows.size, *arguments) if sized else run(*arguments)
+
+
+def _invoke(node: core.Invoke, rows: Rows) -> Value:
+    slots, body, *_ = node.function
+    arguments = [evaluate(argument, rows) for argument in node.arguments]
+    return evaluate(body, rows.bind(dict(zip(slots, arguments, strict=True))) if slots else rows)
+
+
+def _conditional(node: core.Conditional, rows: Rows) -> Value:
+    test = evaluate_as(truth, node.test, rows)
+    if not isinstance(test, np.ndarray):
+        return evaluate(node.then if test else node.otherwise, rows)
+    return _choose(test, node.then, _where_needed(node.otherwise, ~test, rows), rows)
+
+
+def _logic(node: core.Logic, rows: Rows) -> Value:
+    value = evaluate(node.operands[0], rows)
+    for operand in node.operands[1:]:
+        goes_on = truth(value) if node.operator == "and" else ~truth(value)
+        if isinstance(goes_on, np.ndarray):
+            value = _choose(goes_on, operand, value, rows)
+        elif goes_on:
+            value = evaluate(operand, rows)
+    return value
+
+
+def _choose(mask: Any, node: core.Expression, otherwise: Value, rows: Rows) -> Value:
+    return lists.select(mask, _where_needed(node, mask, rows), otherwise)
+
+
+def _where_needed(node: core.Expression, needed: Any, rows: Rows) -> Value:
+    """A value that is right in the `needed` rows. The others raise no fault."""
+    if _is_cheap(node):
+        try:
+            return evaluate(node, rows)
+        except Fault:
+            pass
+    index = np.flatnonzero(needed)
+    if len(index) in (0, rows.size):
+        return evaluate(node, rows) if len(index) else None
+    positions = np.zeros(rows.size, np.intp)
+    positions[index] = np.arange(len(index))
+    return take(evaluate(node, rows.take(index)), positions)
+
+
+def _is_cheap(node: core.Expression) -> bool:
+    """Is it quicker to compute in all rows than to pick some out, and of one type in all?"""
+    if isinstance(node, core.Apply):
+        return node.function in _CHEAP and all(map(_is_cheap, node.arguments))
+    return isinstance(node, core.Literal | core.Slot | core.Constant)
+
+
+_CHEAP = frozenset(("+", "neg", "*", "/", "//", "==", "!=", "<", "<=", ">", ">=", "not"))
+
+
+def _comprehension(node: core.Comprehension, rows: Rows) -> Value:
+    (slot, domain, test), *others = node.clauses
+    if not others and not test:
+        # With few items and many rows, a column for each item is quicker than a row for each.
+        items = evaluate_as(lambda value: lists.unpack(value, min(rows.size, 256)), domain, rows)
+        if items is not None:
+            return tuple(evaluate(node.item, rows.bind({slot: item})) for item in items)
+    inner, owner = expand(node.clauses, rows)
+    pool = evaluate(node.item, inner) if inner.size else None
+    return Lists.packed(pool, np.bincount(owner, minlength=rows.size))
+
+
+def _lookup(node: core.Lookup, rows: Rows) -> Value:
+    lines = column(evaluate(node.line, rows), rows.size)
+    values = node.numbers.take(lines)
+    if not node.formulas:
+        return values
+    which = node.which.take(lines)
+    groups = group([which], rows.size)
+    for index in np.split(groups.order, np.flatnonzero(groups.leads)[1:]):
+        if (formula := which[index[0]]) >= 0:
+            values[index] = evaluate_as(number, node.formulas[formula], rows.take(index))
+    return values
+
+
+_EVALUATORS: dict[type, Callable[[Any, Rows], Value]] = {
+    core.Literal: lambda node, rows: node.value,
+    core.Slot: lambda node, rows: rows[node.name],
+    core.Constant: lambda node, rows: rows.world.constant(node),
+    core.Apply: _apply,
+    core.Logic: _logic,
+    core.Conditional: _conditional,
+    core.Invoke: _invoke,
+    core.Comprehension: _comprehension,
+    core.Lookup: _lookup,
+}

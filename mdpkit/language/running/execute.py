@@ -1,0 +1,184 @@
+"""Statements on a batch: a draw repeats rows, and rows that agree on all that matters merge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.types import Floats
+from mdpkit.language import program as core
+from mdpkit.language.running import arithmetic, budget
+from mdpkit.language.running.arithmetic import number, truth
+from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.distributions import (
+    DISTRIBUTIONS,
+    LEAST_CHANCE,
+    probability,
+    remainder,
+    require_whole,
+)
+from mdpkit.language.running.evaluate import evaluate, evaluate_as
+from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.rows import ORIGIN, Rows
+from mdpkit.language.running.values import Value, column, columns_of, interleave, take
+
+WEIGHT = "#weight"
+"""The slot of a row's probability, given its origin."""
+
+EARNED = "#earned"
+"""The slot of what a row has earned, if rewards are itemized."""
+
+Watcher = Callable[[core.Assign, Value], None]
+
+
+class Run:
+    """One run of statements on `rows`, each of which is an origin.
+
+    `rewards` is the expected reward of each origin, and `turnover` the expected sum of the
+    absolute values behind it. If rewards are `itemized`, each row carries its own instead.
+    """
+
+    def __init__(self, rows: Rows, itemized: bool = False, watch: Watcher | None = None) -> None:
+        self.rows = rows.renumbered().bind({WEIGHT: np.float64(1), EARNED: np.float64(0)})
+        self.rewards: Floats = np.zeros(rows.size)
+        self.turnover: Floats = np.zeros(rows.size)
+        self.stopped: list[Rows] = []
+        self._itemized = itemized
+        self._always = (ORIGIN, WEIGHT, EARNED)
+        self._watch = watch
+        self._budget = budget.current()
+        self._merged_size = max(rows.size, 64)
+
+    def block(self, statements: core.Block, rows: Rows) -> Rows:
+        """The rows that reach the end of the statements."""
+        for statement in statements:
+            if not rows.size:
+                break
+            try:
+                self._budget.spend(rows.size)
+                rows = _STATEMENTS[type(statement)](self, statement, rows)
+            except Fault as fault:
+                raise fault.locate(statement.at, rows[ORIGIN]) from None
+            except TooLarge as excess:
+                excess.at = excess.at or statement.at
+                raise
+        return rows
+
+    def _assign(self, node: core.Assign, rows: Rows) -> Rows:
+        value = evaluate(node.value, rows)
+        if variable := rows.world.space.variables.get(node.slot):
+            value = variable.accept(value)
+            if self._watch:
+                self._watch(node, value)
+        return rows.bind({node.slot: value})
+
+    def _draw(self, node: core.Draw, rows: Rows) -> Rows:
+        arguments = [evaluate(argument, rows) for argument in node.arguments]
+        index, values, chances = DISTRIBUTIONS[node.distribution](rows.size, *arguments)
+        weights = take(rows[WEIGHT], index) * chances
+        return rows.take(index).bind({node.slot: values, WEIGHT: weights})
+
+    def _earn(self, node: core.Earn, rows: Rows) -> Rows:
+        amount = evaluate_as(number, node.amount, rows)
+        if self._itemized:
+            return rows.bind({EARNED: arithmetic.add(rows[EARNED], amount)})
+        weighted = amount * rows[WEIGHT]
+        expected = self._by_origin(weighted, rows)
+        mixed = isinstance(amount, np.ndarray) and amount.min() < 0 < amount.max()
+        self.rewards += expected
+        self.turnover += self._by_origin(abs(weighted), rows) if mixed else abs(expected)
+        return rows
+
+    def _by_origin(self, amounts: Value, rows: Rows) -> Any:
+        if rows[ORIGIN] is self.rows[ORIGIN]:
+            return amounts
+        return np.bincount(rows[ORIGIN], column(amounts, rows.size), self.rows.size)
+
+    def _require(self, node: core.Require, rows: Rows) -> Rows:
+        values = (evaluate(value, rows) for value in node.values)
+        require(evaluate(node.test, rows), node.message, *values)
+        return rows
+
+    def _stop(self, _: core.Stop, rows: Rows) -> Rows:
+        self.stopped.append(rows.only(self._always))
+        return rows.where(False)
+
+    def _if(self, node: core.If, rows: Rows) -> Rows:
+        parts, indices = [], []
+        left, positions = rows, None
+        for test, body in node.arms:
+            holds = True if test is None else evaluate_as(truth, test, left)
+            count = np.count_nonzero(holds) if isinstance(holds, np.ndarray) else left.size * holds
+            if count == left.size:
+                parts.append(self.block(body, left))
+                indices.append(positions)
+                break
+            if count:
+                sides = np.flatnonzero(holds), np.flatnonzero(~holds)
+                taken, positions = sides if positions is None else (positions[s] for s in sides)
+                parts.append(self.block(body, rows.take(taken)))
+                indices.append(taken)
+                left = rows.take(positions)
+        if not node.in_place or len(parts) == 1:
+            return rows.join(parts, (*node.keep, *self._always))
+        changed = (*node.keep, EARNED) if self._itemized else node.keep
+        return rows.bind({s: interleave([part[s] for part in parts], indices) for s in changed})
+
+    def _chance(self, node: core.Chance, rows: Rows) -> Rows:
+        chances = [evaluate_as(probability, head, rows) for head, _ in node.arms if head]
+        if len(chances) < len(node.arms):
+            chances.append(remainder(*chances))
+        else:
+            require_whole(sum(chances, np.float64(0)))
+        parts, count = [], 0
+        for chance, (_, body) in zip(chances, node.arms, strict=True):
+            part = rows.bind({WEIGHT: rows[WEIGHT] * chance}).where(chance > 0)
+            parts.append(self.block(body, part))
+            count += parts[-1].size
+            self._budget.claim(limits.OUTCOMES, count, "one step")
+        return rows.join(parts, (*node.keep, *self._always))
+
+    def _while(self, node: core.While, rows: Rows) -> Rows:
+        done, count, left = [], 0, rows
+        rounds_left = np.inf if node.counted else limits.WHILE_ROUNDS.value
+        while left.size:
+            goes_on = evaluate_as(truth, node.test, left)
+            if (leaving := left.where(~goes_on)).size:
+                done.append(leaving.only((*node.keep, *self._always)))
+                count += leaving.size
+                self._budget.claim(limits.OUTCOMES, count, "one step")
+            if (left := left.where(goes_on)).size:
+                if (rounds_left := rounds_left - 1) < 0:
+                    raise TooLarge(limits.WHILE_ROUNDS, "this `while` can go on and on: it")
+                self._budget.count_round()
+                left = self.block(node.body, left)
+                left = left.only((*node.carry, *self._always)) if left.size else left
+        return rows.join(done, (*node.keep, *self._always))
+
+    def _merge(self, node: core.Merge, rows: Rows) -> Rows:
+        slots = (ORIGIN, *sorted(node.keep), EARNED)
+        rows = rows.only((*slots, WEIGHT))
+        # Merging costs about as much as a few draws, so it waits until the rows have multiplied.
+        if rows.size <= 4 * self._merged_size:
+            return rows
+        groups = group(columns_of(tuple(rows[slot] for slot in slots)), rows.size)
+        weights = np.maximum(groups.sums(column(rows[WEIGHT], rows.size)), LEAST_CHANCE)
+        self._merged_size = max(self._merged_size, len(weights))
+        return rows.take(groups.firsts).only(slots).bind({WEIGHT: weights})
+
+
+_STATEMENTS: dict[type, Callable[[Run, Any, Rows], Rows]] = {
+    core.Assign: Run._assign,
+    core.Draw: Run._draw,
+    core.Earn: Run._earn,
+    core.Require: Run._require,
+    core.Stop: Run._stop,
+    core.If: Run._if,
+    core.Chance: Run._chance,
+    core.While: Run._while,
+    core.Merge: Run._merge,
+}

@@ -1,0 +1,59 @@
+"""What goes wrong in some rows. It is an error only once such a row is known to be reachable."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from mdpkit.core.types import Ints
+from mdpkit.language.source import Place
+
+
+class Fault(Exception):
+    """`message` has a `{}` for each of `values`, which are those of the first faulty row.
+
+    `rows` numbers the faulty rows (`None` is all of them) until the fault is located; from then
+    on it holds their origins. `variable` names the one that left its domain, if that is the fault,
+    and `label` the action of the first faulty row.
+    """
+
+    def __init__(self, message: str, *values: Any, help: str | None = None) -> None:
+        self.message = message
+        self.values = values
+        self.help = help
+        self.rows: Ints | None = None
+        self.at: Place | None = None
+        self.located = False
+        self.variable: str | None = None
+        self.label: Any = None
+
+    def through(self, numbers: Ints) -> Self:
+        """Renumber the rows: row `i` was made from row `numbers[i]`."""
+        self.rows = numbers if self.rows is None else numbers[self.rows]
+        return self
+
+    def locate(self, at: Place, origins: Ints) -> Self:
+        """Tie the fault to the innermost node that it passes on its way up."""
+        if not self.located:
+            self.at, self.located = self.at or at, True
+            self.through(origins)
+        return self
+
+
+def require(ok: Any, message: str, *values: Any, help: str | None = None) -> None:
+    """Raise a fault for the rows in which `ok`, a bool or a mask, is false."""
+    if holds(ok):
+        return
+    from mdpkit.language.running.values import take
+
+    rows = np.flatnonzero(~ok) if isinstance(ok, np.ndarray) else None
+    first = 0 if rows is None else rows[0]
+    fault = Fault(message, *(take(value, first) for value in values), help=help)
+    fault.rows = rows
+    raise fault
+
+
+def holds(mask: Any) -> bool:
+    """`np.all`, without the microseconds that it spends on a single bool."""
+    return np.count_nonzero(mask) == mask.size if isinstance(mask, np.ndarray) else bool(mask)

@@ -1,0 +1,259 @@
+"""What can be done with lists, ranges and sets. A function that takes `size` needs the row count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.types import Ints
+from mdpkit.language.running import arithmetic, budget
+from mdpkit.language.running.arithmetic import integer, number, truth
+from mdpkit.language.running.faults import Fault, holds, require
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.values import (
+    Lists,
+    Value,
+    column,
+    columns_of,
+    common_type,
+    concatenate,
+    interleave,
+    is_list,
+    length,
+    owners,
+    spread,
+    take,
+)
+
+_SHORT = 64
+"""Up to this length, a list is worked on item by item."""
+
+
+def make_range(low: Value, high: Value) -> Lists:
+    low, high = (integer(end, "the end of a range") for end in (low, high))
+    return Lists(
+        None, low, np.maximum(arithmetic.add(high, arithmetic.negate(low), np.int64(1)), 0)
+    )
+
+
+def make_set(size: int, items: Value) -> Value:
+    """The items without their repeats, in the order written."""
+    rows = size if columns_of(items) else 1
+    lengths, pool = spread(items, rows)
+    owner = owners(lengths)
+    firsts = np.sort(group([owner, *columns_of(pool)], len(owner)).firsts)
+    if len(firsts) == len(owner):
+        return items
+    return Lists.packed(take(pool, firsts), np.bincount(owner[firsts], minlength=rows))
+
+
+def unpack(items: Value, most: float = np.inf) -> tuple[Value, ...] | None:
+    """A tuple of the items, if there are equally many in all rows, and at most `most`."""
+    if isinstance(items, tuple):
+        return items
+    count = take(length(items), 0)
+    if count > most or not holds(items.lengths == count):
+        return None
+    budget.current().claim(limits.ITEMS, 10.0 * count, "this list")
+    return tuple(items.items(items.starts + k) for k in range(count))
+
+
+def pack(value: Value) -> Value:
+    """A constant in the form that is quickest to index, where that changes no item's type."""
+    if not isinstance(value, tuple) or not value or _leaf_type(value) is None:
+        return value
+    pool = concatenate([pack(item) for item in value], [1] * len(value))
+    return Lists(pool, np.int64(0), np.int64(len(value)))
+
+
+def _leaf_type(value: Value) -> Any:
+    """The one type and depth of everything in a value, or None."""
+    if isinstance(value, tuple):
+        types = {_leaf_type(item) for item in value}
+        return (types.pop(),) if len(types) == 1 and None not in types else None
+    if isinstance(value, Lists):
+        inner = np.dtype(np.int64) if value.pool is None else _leaf_type(value.pool)
+        return None if inner is None else (inner,)
+    return value.dtype
+
+
+def _position(items: Value, index: Value) -> Value:
+    count, index = length(items), integer(index, "an index")
+    message = "the index {} is outside this list of {}"
+    require((index >= 0) & (index < count), message, index, count, help="indices count from 0")
+    return index
+
+
+def item(items: Value, index: Value) -> Value:
+    index = _position(items, index)
+    if isinstance(items, Lists):
+        return items.items(items.starts + index)
+    if not isinstance(index, np.ndarray):
+        return items[index]
+    groups = group([index], len(index))
+    rows = np.split(groups.order, np.flatnonzero(groups.leads)[1:])
+    return interleave([take(items[index[each[0]]], each) for each in rows], rows)
+
+
+def replace(items: Value, index: Value, new: Value) -> Value:
+    """The list with `new` at `index`."""
+    index, old = _position(items, index), _fixed(items)
+    if not isinstance(index, np.ndarray):
+        return (*old[:index], new, *old[index + 1 :])
+    return tuple(select(index == k, new, each) for k, each in enumerate(old))
+
+
+def _fixed(items: Value) -> tuple[Value, ...]:
+    if (fixed := unpack(items)) is None:
+        raise Fault("this needs a list whose length does not depend on the state")
+    return fixed
+
+
+def select(mask: Any, then: Value, otherwise: Value) -> Value:
+    """Row by row, one of two values."""
+    count = np.count_nonzero(mask)
+    if count in (0, len(mask)):
+        return then if count else otherwise
+    if is_list(then) or is_list(otherwise):
+        sides = np.flatnonzero(mask), np.flatnonzero(~mask)
+        return interleave([take(then, sides[0]), take(otherwise, sides[1])], sides)
+    dtype = common_type([then, otherwise])
+    return np.where(mask, then.astype(dtype, copy=False), otherwise.astype(dtype, copy=False))
+
+
+def add(*terms: Value) -> Value:
+    if len(terms) > 1 and all(map(is_list, terms)):
+        budget.current().claim(
+            limits.ITEMS, 10.0 * sum(take(length(t), 0) for t in terms), "this list"
+        )
+        return tuple(each for term in terms for each in _fixed(term))
+    return arithmetic.add(*terms)
+
+
+def multiply(left: Value, right: Value) -> Value:
+    if is_list(left) == is_list(right):
+        return arithmetic.multiply(left, right)
+    items, times = (left, right) if is_list(left) else (right, left)
+    times, once = np.maximum(integer(times, "the number of repeats"), 0), _fixed(items)
+    if isinstance(times, np.ndarray):
+        raise Fault("this needs a number of repeats that does not depend on the state")
+    budget.current().claim(limits.ITEMS, float(times) * len(once), "this list")
+    return once * int(times)
+
+
+def equal(size: int, left: Value, right: Value) -> Value:
+    if not (is_list(left) or is_list(right)):
+        if "u" in (left.dtype.kind, right.dtype.kind):
+            left, right = (v.astype(np.int64) if v.dtype.kind == "u" else v for v in (left, right))
+        return left == right
+    if not (is_list(left) and is_list(right)):
+        raise Fault("this compares {} with {}, but only one is a list", *take((left, right), 0))
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        same = (equal(size, *sides) for sides in zip(left, right, strict=False))
+        return reduce(np.logical_and, same, np.bool_(len(left) == len(right)))
+    same = column(length(left) == length(right), size)
+    rows = np.flatnonzero(same)
+    (lengths, ours), (_, theirs) = (spread(take(side, rows), len(rows)) for side in (left, right))
+    if len(owner := rows[owners(lengths)]):
+        with _blaming(owner):
+            same[owner[~column(equal(len(owner), ours, theirs), len(owner))]] = False
+    return same
+
+
+def between(value: Value, low: Value, high: Value) -> Value:
+    # As an integer, a name is below every range.
+    is_named = not is_list(value) and value.dtype.kind == "u"
+    value = value.astype(np.int64) if is_named else number(value)
+    return (number(low) <= value) & (value <= number(high))
+
+
+def contains(size: int, value: Value, items: Value) -> Value:
+    if isinstance(items, Lists) and items.pool is None:
+        return between(value, items.starts, items.starts + (items.lengths - 1))
+    if (short := unpack(items, _SHORT)) is not None:
+        return reduce(np.logical_or, (equal(size, value, each) for each in short), np.False_)
+    lengths, pool = spread(items, size)
+    owner, found = owners(lengths), np.zeros(size, bool)
+    if len(owner):
+        with _blaming(owner):
+            found[owner[column(equal(len(owner), take(value, owner), pool), len(owner))]] = True
+    return found
+
+
+@contextmanager
+def _blaming(owner: Ints) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise fault.through(owner) from None
+
+
+def _reduction(
+    fold: Callable[..., Value], check: Callable[[Value], Value], in_bulk: Callable[..., Value]
+) -> Callable[..., Value]:
+    """A function of several values or of one list. `in_bulk` folds each row's run of a column."""
+
+    def reduced(size: int, *arguments: Value) -> Value:
+        short = arguments if len(arguments) > 1 else unpack(arguments[0], _SHORT)
+        if short is not None:
+            return fold(*map(check, short))
+        rows = size if columns_of(arguments[0]) else 1
+        lengths, pool = spread(arguments[0], rows)
+        filled, empty = np.flatnonzero(lengths), np.flatnonzero(lengths == 0)
+        with _blaming(owners(lengths)):
+            entries = column(check(pool), int(lengths.sum()))
+        with _blaming(filled):
+            result = in_bulk(entries, (np.cumsum(lengths) - lengths)[filled], lengths[filled])
+        if len(empty):
+            with _blaming(empty):
+                result = interleave([result, fold()], [filled, empty])
+        return result if rows == size else result[0]
+
+    return reduced
+
+
+def _in_bulk(operation: np.ufunc) -> Callable[..., Value]:
+    return lambda entries, starts, _: operation.reduceat(entries, starts)
+
+
+def _sums(entries: Any, starts: Ints, lengths: Ints) -> Value:
+    if entries.dtype.kind == "f":
+        scale = np.add.reduceat(abs(entries), starts) * lengths / 2
+        return arithmetic.without_noise(arithmetic.finite(np.add.reduceat(entries, starts)), scale)
+    if arithmetic.magnitude(entries) * len(entries) < 2**63:
+        return np.add.reduceat(entries, starts)
+    return arithmetic.fitted(np.add.reduceat(entries.astype(object), starts))
+
+
+def _products(entries: Any, starts: Ints, _: Ints) -> Value:
+    real = arithmetic.finite(np.multiply.reduceat(entries.astype(np.float64), starts))
+    if entries.dtype.kind == "f":
+        return real
+    require(abs(real) < 2**63, "integer overflow: this product does not fit in 64 bits")
+    return np.multiply.reduceat(entries, starts)
+
+
+def _extreme(operation: np.ufunc) -> Callable[..., Value]:
+    def fold(*values: Value) -> Value:
+        require(bool(values), "an empty list has no least or greatest item")
+        return reduce(operation, values)
+
+    return _reduction(fold, number, _in_bulk(operation))
+
+
+def _logical(operation: np.ufunc) -> Callable[..., Value]:
+    def fold(*values: Value) -> Value:
+        return reduce(operation, values, np.bool_(operation.identity))
+
+    return _reduction(fold, truth, _in_bulk(operation))
+
+
+total = _reduction(arithmetic.add, number, _sums)
+product = _reduction(arithmetic.multiply, number, _products)
+least, greatest = _extreme(np.minimum), _extreme(np.maximum)
+some, every = _logical(np.logical_or), _logical(np.logical_and)

@@ -1,0 +1,72 @@
+"""A batch of rows: many states, pairs or outcomes, with a value in each slot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mdpkit.core.types import Ints
+from mdpkit.language.running.values import Value, concatenate, take
+
+if TYPE_CHECKING:
+    from mdpkit.language.running.world import World
+
+ORIGIN = "#origin"
+"""The slot that says which of the batch's first rows each row descends from."""
+
+
+class Rows:
+    """Never changed once made. A subset copies a slot from its parent only when it is read."""
+
+    __slots__ = ("_index", "_parent", "_slots", "size", "world")
+
+    def __init__(
+        self,
+        world: World,
+        size: int,
+        slots: dict[str, Value],
+        parent: Rows | None = None,
+        index: Ints | None = None,
+    ) -> None:
+        self.world = world
+        self.size = size
+        self._slots = slots
+        self._parent = parent
+        self._index = index
+
+    def __getitem__(self, slot: str) -> Value:
+        if slot not in self._slots and self._parent:
+            self._slots[slot] = take(self._parent[slot], self._index)
+        return self._slots[slot]
+
+    def bind(self, slots: Mapping[str, Value]) -> Rows:
+        return Rows(self.world, self.size, {**self._slots, **slots}, self._parent, self._index)
+
+    def renumbered(self) -> Rows:
+        """These rows, each as its own origin."""
+        return self.bind({ORIGIN: np.arange(self.size)})
+
+    def take(self, index: Ints) -> Rows:
+        return Rows(self.world, len(index), {}, self, index)
+
+    def where(self, mask: Value) -> Rows:
+        """The rows in which a bool or a mask is true."""
+        if not isinstance(mask, np.ndarray):
+            return self if mask else self.take(np.arange(0))
+        index = mask.nonzero()[0]
+        return self if len(index) == self.size else self.take(index)
+
+    def only(self, slots: Iterable[str]) -> Rows:
+        """These rows with no other slots, and no parent to keep in memory."""
+        return Rows(self.world, self.size, {slot: self[slot] for slot in slots})
+
+    def join(self, parts: Sequence[Rows], slots: Iterable[str]) -> Rows:
+        """The `parts` that these rows were split into, one after another."""
+        parts = [part for part in parts if part.size]
+        if len(parts) < 2:
+            return parts[0] if parts else self.where(False)
+        sizes = [part.size for part in parts]
+        joined = {slot: concatenate([part[slot] for part in parts], sizes) for slot in slots}
+        return Rows(self.world, sum(sizes), joined)

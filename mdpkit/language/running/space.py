@@ -1,0 +1,146 @@
+"""The box of all the variables' values, in which each state has a number: its *key*.
+
+Keys sort as states do. They are int64, or Python's integers in a box too large for that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.core import names
+from mdpkit.language.running import lists
+from mdpkit.language.running.domains import Domain, Interval
+from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.values import Value, is_list, length, to_python
+
+Keys: TypeAlias = NDArray[Any]
+
+
+class Variable:
+    """A state variable. Its code counts `stride` times in a key; an array's first code, most."""
+
+    def __init__(self, name: str, domain: Domain, count: int | None, stride: int) -> None:
+        self.name = name
+        self.domain = domain
+        self.count = count
+        self.stride = stride
+        self.size: int = domain.size ** (1 if count is None else count)
+
+    def items(self, value: Value) -> tuple[Value, ...]:
+        return (value,) if self.count is None else value
+
+    def accept(self, value: Value) -> Value:
+        """What is stored if `value` is assigned; one value fills a whole array."""
+        if self.count is None:
+            return self.domain.accept(value, self.name)
+        if not is_list(value):
+            return (self.domain.accept(value, self.name),) * self.count
+        message = f"`{self.name}` holds {self.count} values, but this list has {{}}"
+        require(length(value) == self.count, message, length(value))
+        return tuple(self.domain.accept(item, self.name) for item in lists.unpack(value) or ())
+
+
+class Space:
+    """`size` counts the states of the box, and is also the key of the state `end`."""
+
+    def __init__(
+        self, declared: Sequence[tuple[str, Domain, int | None]], symbols: Sequence[str]
+    ) -> None:
+        self.size = 1
+        backwards = []
+        for name, domain, count in reversed(declared):
+            backwards.append(Variable(name, domain, count, self.size))
+            self.size *= backwards[-1].size
+        self.variables = {variable.name: variable for variable in reversed(backwards)}
+        self.dtype = np.dtype(np.int64 if self.size < 2**62 else object)
+        self._symbols = symbols
+
+    def keys(self, numbers: Any) -> Keys:
+        return np.asarray(numbers).astype(self.dtype, copy=False)
+
+    def decode(self, keys: Keys) -> dict[str, Value]:
+        """The value of each variable in these states."""
+        values = {}
+        for variable, codes in self._codes(keys):
+            items = tuple(map(variable.domain.values, codes))
+            values[variable.name] = items[0] if variable.count is None else items
+        return values
+
+    def encode(self, values: Any, chosen: Collection[str]) -> Value:
+        """What the `chosen` variables add to a key. `values` gives each of them by name."""
+        total = self.keys(0)[()]
+        for variable in self.variables.values():
+            if variable.name not in chosen:
+                continue
+            stride = variable.stride
+            items = variable.items(values[variable.name])
+            for position in reversed(range(len(items))):
+                codes = self._checked(variable, position, items[position])
+                codes = self.keys(codes)[()] if self.dtype == object else codes
+                total = total + (codes * stride if stride > 1 else codes)
+                stride *= variable.domain.size
+        return total
+
+    def _checked(self, variable: Variable, position: int, item: Value) -> Value:
+        codes, inside = variable.domain.codes(item)
+        try:
+            require(inside, "`{}` would become {}, outside {}", item)
+        except Fault as fault:
+            shown = variable.name if variable.count is None else f"{variable.name}[{position}]"
+            fault.values = shown, *fault.values, variable.domain.describe(self._symbols)
+            fault.variable = variable.name
+            raise
+        return codes
+
+    def columns(self, keys: Keys) -> tuple[names.Variable, ...]:
+        """The variables of these states, as an `MDP` stores them."""
+        return tuple(self._column(v, codes, len(keys)) for v, codes in self._codes(keys))[::-1]
+
+    def _column(self, variable: Variable, codes: list[Any], size: int) -> names.Variable:
+        domain, symbols = variable.domain, None
+        if isinstance(domain, Interval):
+            symbols = (False, True) if domain.is_bool else None
+            ends = domain.low, domain.low + domain.size - 1
+        else:
+            if domain.is_named:
+                symbols = tuple(to_python(domain.members, domain.size, self._symbols))
+            ends = (0, domain.size) if symbols else (domain.members[0], domain.members[-1])
+        dtype = np.int8 if symbols and domain.size < 128 else np.int32
+        stored = np.empty((size, len(codes)), dtype if max(map(abs, ends)) < 2**31 else np.int64)
+        for position, each in enumerate(codes):
+            stored[:, position] = each if symbols else domain.values(each)
+        stored.flags.writeable = False
+        return names.Variable(
+            variable.name, stored[:, 0] if variable.count is None else stored, symbols
+        )
+
+    def describe(self, key: int) -> str:
+        """A state as messages write it."""
+        if key == self.size:
+            return names.END
+        values = self.decode(self.keys([key]))
+        state = {name: to_python(values[name], 1, self._symbols)[0] for name in self.variables}
+        return names.describe_state(state)
+
+    def _codes(self, keys: Keys) -> Iterator[tuple[Variable, list[Any]]]:
+        """From the last variable to the first: the column of codes of each of its items."""
+        for variable in reversed(self.variables.values()):
+            codes, size = [], variable.domain.size
+            for _ in range(1 if variable.count is None else variable.count):
+                rest = keys // size
+                codes.append((keys - rest * size).astype(np.int64, copy=False))
+                keys = rest
+            yield variable, codes[::-1]
+
+    def slots_of(self, columns: Mapping[str, names.Variable]) -> dict[str, Value]:
+        """The inverse of `columns`."""
+        slots = {}
+        for name, variable in self.variables.items():
+            codes = columns[name].codes.astype(np.int64)
+            values = variable.domain.values(codes) if columns[name].symbols else codes
+            slots[name] = values if variable.count is None else tuple(values.T)
+        return slots

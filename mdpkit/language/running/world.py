@@ -1,0 +1,136 @@
+"""A program with a value for each parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.core.names import Names
+from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.language import program as core
+from mdpkit.language.running import budget, lists
+from mdpkit.language.running.arithmetic import integer
+from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.domains import domain_of
+from mdpkit.language.running.evaluate import evaluate, evaluate_as
+from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.rows import ORIGIN, Rows
+from mdpkit.language.running.space import Keys, Space
+from mdpkit.language.running.values import Lists, Value, column, take, to_python
+
+T = TypeVar("T")
+
+_BATCH = 1 << 16
+
+
+class World:
+    """`given` holds the parameters that differ from their defaults."""
+
+    def __init__(self, program: core.Program, given: Mapping[str, Value]) -> None:
+        self.program = program
+        self.given = given
+        self._constants = {program.parameters[name].constant: v for name, v in given.items()}
+
+    def constant(self, node: core.Constant) -> Value:
+        if node not in self._constants:
+            try:
+                with budget.fresh():
+                    value = take(evaluate(node.value, self._one_row()), 0)
+                    self._constants[node] = lists.pack(value)
+            except Fault as fault:
+                # It is a fault of every row that asks.
+                fault.rows, fault.located = None, False
+                raise
+        return self._constants[node]
+
+    def value(self, node: core.Expression, check: Callable[[Value], T] = lambda v: v) -> T:
+        """An expression that reads no slot. A fault, also of the `check`, is an error."""
+        with self.running():
+            return evaluate_as(lambda value: check(take(value, 0)), node, self._one_row())  # type: ignore[no-any-return]
+
+    def python(self, value: Value) -> Any:
+        """A constant as a number, a bool, a string or a tuple."""
+        with self.running():
+            return to_python(value, 1, self.program.symbols)[0]
+
+    @cached_property
+    def space(self) -> Space:
+        declared = [
+            (v.name, self.value(v.domain, domain_of), v.length and self.value(v.length, _length))
+            for v in self.program.variables
+        ]
+        return Space(declared, self.program.symbols)
+
+    def rows(self, keys: Keys) -> Rows:
+        """A row for each of these states."""
+        return Rows(self, len(keys), self.space.decode(keys)).renumbered()
+
+    def over(self, keys: Keys, function: Callable[[Rows], Value]) -> Any:
+        """A column with the value of `function` in each of these states. A fault is an error."""
+        parts = [np.zeros(0, bool)]
+        pending = [keys[i : i + _BATCH] for i in reversed(range(0, len(keys), _BATCH))]
+        while pending:
+            batch = pending.pop()
+            with self.running(batch):
+                try:
+                    parts.append(column(function(self.rows(batch)), len(batch)))
+                except TooLarge:
+                    if len(batch) == 1:
+                        raise
+                    pending += reversed(np.array_split(batch, min(16, len(batch))))
+        return np.concatenate(parts)
+
+    def rows_of(self, names: Names) -> Rows:
+        """A row for each state of a compiled model, but for `end`."""
+        size = len(names.variables[0].codes) if names.variables else 1
+        slots = self.space.slots_of({variable.name: variable for variable in names.variables})
+        return Rows(self, size, slots).renumbered()
+
+    @contextmanager
+    def running(self, keys: Keys | None = None) -> Iterator[None]:
+        """Evaluate within this, and a fault is an error. `keys` are the states of the origins."""
+        try:
+            with budget.fresh():
+                yield
+        except Fault as fault:
+            notes = []
+            if keys is not None and fault.rows is not None:
+                notes.append(f"in state {self.space.describe(keys[fault.rows[0]])}")
+            raise ModelError(self.explain(fault, *notes)) from None
+        except TooLarge as excess:
+            raise excess.error() from None
+
+    def explain(self, fault: Fault, *notes: str) -> Diagnostic:
+        with budget.fresh():
+            message = fault.message.format(*map(self._show, fault.values))
+        return Diagnostic(message, fault.at.span if fault.at else None, notes, fault.help)
+
+    def _show(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        if isinstance(value, Lists) and value.pool is None:
+            return f"{value.starts}..{int(value.starts) + int(value.lengths) - 1}"
+        if isinstance(value, tuple | Lists):
+            count = len(value) if isinstance(value, tuple) else int(value.lengths)
+            shown = [self._show(lists.item(value, np.int64(k))) for k in range(min(count, 5))]
+            return f"[{', '.join(shown)}{', ...' if count > 5 else ''}]"
+        plain = to_python(value, 1, self.program.symbols)[0]
+        if isinstance(plain, float):
+            return repr(float(f"{plain:.12g}"))
+        return str(plain).lower() if isinstance(plain, bool) else str(plain)
+
+    def _one_row(self) -> Rows:
+        return Rows(self, 1, {ORIGIN: np.zeros(1, np.intp)})
+
+
+def _length(value: Value) -> int:
+    count = integer(value, "the length of an array")
+    require(count >= 0, "the length of an array cannot be negative, but this is {}", count)
+    if count > limits.VARIABLES.value:
+        raise TooLarge(limits.VARIABLES, "this array")
+    return int(count)

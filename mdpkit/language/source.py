@@ -1,0 +1,75 @@
+"""A file's text, and the places in it that messages point at."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from mdpkit import limits
+from mdpkit.errors import Diagnostic, ModelError, Span
+
+
+class Source:
+    """Text with one kind of line end and one way to write each accent. `path` is for messages."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        lines = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        self.text = unicodedata.normalize("NFC", lines)
+
+    @classmethod
+    def read(cls, path: Path, named_at: Place | None = None) -> Source:
+        span = named_at.span if named_at else None
+        try:
+            with path.open(encoding="utf-8", errors="surrogateescape") as file:
+                source = cls(str(path), file.read(limits.CHARACTERS.value + 1))
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise ModelError(Diagnostic(f"cannot read {path}: {reason}", span)) from None
+        limits.CHARACTERS.check(len(source.text), str(path), span)
+        if stray := re.search("[\0\udc80-\udcff]", source.text):
+            mend = "save it with the encoding UTF-8"
+            raise Place(source, *stray.span()).error(f"{path} is not UTF-8 text", help=mend)
+        return source
+
+    @property
+    def whole(self) -> Place:
+        return Place(self, 0, len(self.text))
+
+
+class Place(NamedTuple):
+    """The characters `start:end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def span(self) -> Span:
+        """The part of this place that lies on its first line."""
+        text = self.source.text
+        first = text.rfind("\n", 0, self.start) + 1
+        last = found if (found := text.find("\n", self.start)) >= 0 else len(text)
+        line, column = text.count("\n", 0, first) + 1, self.start - first + 1
+        length = min(self.end, last) - self.start
+        return Span(self.source.path, line, column, length, text[first:last])
+
+    def through(self, last: Place) -> Place:
+        return Place(self.source, self.start, last.end)
+
+    def finding(self, message: str, *notes: str, help: str | None = None) -> Diagnostic:
+        return Diagnostic(message, self.span, notes, help)
+
+    def error(self, message: str, *notes: str, help: str | None = None) -> ModelError:
+        return ModelError(self.finding(message, *notes, help=help))
+
+    def check(self, limit: limits.Limit, count: float, subject: str) -> None:
+        """As `limit.check`; the line is looked for only on failure, since that reads the file."""
+        if count > limit.value:
+            limit.check(count, subject, self.span)

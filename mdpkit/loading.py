@@ -1,0 +1,56 @@
+"""From a path, the name of a bundled model or a text, to an `MDP`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mdpkit.core.mdp import MDP
+from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
+from mdpkit.language import Model
+from mdpkit.resources import bundled_models
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    params: Mapping[str, Any] | None = None,
+    objective: str | None = None,
+) -> MDP:
+    """Compile a `.mdp` file or a bundled model.
+
+    `params` sets parameters by name. `objective`, such as "maximize average", replaces the file's.
+    """
+    return read(model).compile(params, objective)
+
+
+def loads(
+    text: str, *, params: Mapping[str, Any] | None = None, objective: str | None = None
+) -> MDP:
+    """As `load`, for a model's text. The files that it names are relative to the working folder."""
+    return Model(text).compile(params, objective)
+
+
+def read(model: str | os.PathLike[str]) -> Model:
+    """Parse and check a `.mdp` file or a bundled model, to compile it as often as needed."""
+    return Model.read(locate(model))
+
+
+def locate(model: str | os.PathLike[str]) -> Path:
+    """The path itself if there is such a file, else that of the bundled model of this name."""
+    if not isinstance(model, str | os.PathLike):
+        raise MdpError(f"expected a path or the name of a bundled model, not {model!r}")
+    name, bundled = os.fspath(model), bundled_models()
+    if "\n" in name:
+        raise MdpError(
+            Diagnostic("this is a text, not a path", help="use `loads` for a model's text")
+        )
+    if os.path.exists(name) and not (name in bundled and os.path.isdir(name)):  # noqa: PTH110, PTH112
+        return Path(name)
+    if name in bundled:
+        return bundled[name]
+    beside = [str(path) for path in Path(name).parent.glob("*.mdp")] if len(name) < 256 else []
+    mend = did_you_mean(name, [*bundled, *beside]) or "`mdpkit examples` lists the bundled models"
+    raise ModelError(Diagnostic(f"there is no file or bundled model `{name}`", help=mend))
