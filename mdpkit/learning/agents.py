@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from mdpkit.core.arguments import real_number, whole_number
 
-_MOST_PLANNING_STEPS = 10_000_000
+_MOST_PLANNING_STEPS = 1_000_000
 """A step and its planning cannot be interrupted, so they must stay short."""
 
 _CHECKS: dict[str, Callable[[str, Any], float | None]] = {

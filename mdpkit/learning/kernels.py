@@ -65,9 +65,9 @@ def _step(learner: Learner, agent: Settings, world: World) -> None:
     """Act once, and learn from it."""
     tally = learner.tally[0]
     state, pair = tally.state, tally.intended
-    if pair == _UNDECIDED or world.rows[pair] == BARRED:
+    if pair == _UNDECIDED or _row(world, pair) == BARRED:
         pair = _choose(learner, agent, world, state)
-    row = world.rows[pair]
+    row = _row(world, pair)
     first, stop = world.outcome_offsets[row], world.outcome_offsets[row + 1]
     outcome = _draw(learner, world.cumulative, first, stop)
     following, earned = world.next_states[outcome], world.rewards[outcome]
@@ -89,7 +89,7 @@ def _step(learner: Learner, agent: Settings, world: World) -> None:
     _update(learner, agent, world, state, pair, target)
     if agent.method == Method.DYNA_Q_PLUS:
         for row in range(world.offsets[state], world.offsets[state + 1]):
-            _make_known(learner, state, world.pairs[row])
+            _make_known(learner, state, _pair(world, row))
     if agent.method >= Method.DYNA_Q:
         _make_known(learner, state, pair)
         _replay(learner, agent, world)
@@ -100,16 +100,16 @@ def _choose(learner: Learner, agent: Settings, world: World, state: int) -> int:
     """An epsilon-greedy pair of `state`, with ties broken at random."""
     first, stop = world.offsets[state], world.offsets[state + 1]
     if _uniform(learner) < agent.epsilon:
-        return world.pairs[first + _below(learner, stop - first)]
+        return _pair(world, first + _below(learner, stop - first))
     best, ties = learner.states[state].value, 0
     for row in range(first, stop):
-        ties += learner.q[world.pairs[row]] == best
+        ties += learner.q[_pair(world, row)] == best
     to_skip = np.int64(_below(learner, ties)) if ties > 1 else 0
     chosen = np.int64(first)
     for row in range(first, stop - 1):
-        to_skip -= learner.q[world.pairs[row]] == best
+        to_skip -= learner.q[_pair(world, row)] == best
         chosen += to_skip >= 0
-    return world.pairs[chosen]
+    return _pair(world, chosen)
 
 
 @inline
@@ -122,7 +122,7 @@ def _bootstrap(learner: Learner, agent: Settings, world: World, state: int) -> f
     if agent.method == Method.EXPECTED_SARSA:
         first, stop, total = world.offsets[state], world.offsets[state + 1], 0.0
         for row in range(first, stop):
-            total += learner.q[world.pairs[row]]
+            total += learner.q[_pair(world, row)]
         return (1 - agent.epsilon) * best + agent.epsilon * total / (stop - first)
     return best
 
@@ -139,9 +139,10 @@ def _update(
         alpha /= learner.n_updates[pair] ** agent.alpha_decay
     old = q[pair]
     best = q[pair] = old + alpha * (target - old)
-    if (best < old) & (old == here.value):
+    # Has the best action got worse? Asked with `and`, it is two branches that defy prediction.
+    if (old - best) * (old == here.value) > 0:
         for row in range(world.offsets[state], world.offsets[state + 1]):
-            best = max(best, q[world.pairs[row]])
+            best = max(best, q[_pair(world, row)])
         here.value = best
     else:
         here.value = max(best, here.value)
@@ -193,23 +194,28 @@ def _make_known(learner: Learner, state: int, pair: int) -> None:
 
 @inline
 def _replay(learner: Learner, agent: Settings, world: World) -> None:
-    """Dyna's planning: Q-learning on steps drawn from the learned model."""
+    """Dyna's planning: Q-learning on steps drawn from the learned model.
+
+    The steps are drawn together, a stage at a time, so that their cache misses overlap.
+    """
     tally = learner.tally[0]
-    for _ in range(agent.planning_steps):
-        state = learner.visited[_below(learner, tally.n_visited)]
-        here = learner.states[state]
-        pair = learner.known[here.first + _below(learner, here.n_known)]
-        if world.rows[pair] == BARRED:
-            continue
-        tried = learner.pairs[pair]
-        following, reward = state, 0.0
+    for step in learner.plan:
+        step.state = learner.visited[_below(learner, tally.n_visited)]
+    for step in learner.plan:
+        here = learner.states[step.state]
+        step.pair = learner.known[here.first + _below(learner, here.n_known)]
+    for step in learner.plan:
+        tried = learner.pairs[step.pair]
+        step.next_state, step.reward = step.state, 0.0
         if tried.latest:
-            outcome = learner.outcomes[_recall(learner, pair)]
-            following, reward = outcome.next_state, outcome.reward
+            outcome = learner.outcomes[_recall(learner, step.pair)]
+            step.next_state, step.reward = outcome.next_state, outcome.reward
         if agent.kappa:
-            reward += agent.kappa * math.sqrt(tally.steps - tried.tried_at)
-        target = reward + world.discount * learner.states[following].value
-        _update(learner, agent, world, state, pair, target)
+            step.reward += agent.kappa * math.sqrt(tally.steps - tried.tried_at)
+    for step in learner.plan:
+        if _row(world, step.pair) != BARRED:
+            target = step.reward + world.discount * learner.states[step.next_state].value
+            _update(learner, agent, world, step.state, step.pair, target)
 
 
 @inline
@@ -234,7 +240,7 @@ def _sweep(learner: Learner, agent: Settings, world: World, pair: int) -> None:
         if not learner.tally[0].n_queued:
             break
         urgent = _dequeue(learner)
-        if world.rows[urgent] == BARRED:
+        if _row(world, urgent) == BARRED:
             continue
         state = learner.pairs[urgent].state
         _update(learner, agent, world, state, urgent, _expected_target(learner, world, urgent))
@@ -306,6 +312,16 @@ def _outranks(priority: float, pair: int, queue: Records, place: Index) -> bool:
 def _put(learner: Learner, place: Index, priority: float, pair: int) -> None:
     learner.queue[place].priority, learner.queue[place].pair = priority, pair
     learner.pairs[pair].place = place
+
+
+@inline
+def _pair(world: World, row: Index) -> int:
+    return world.pairs[row] if world.renumbered else row
+
+
+@inline
+def _row(world: World, pair: Index) -> int:
+    return world.rows[pair] if world.renumbered else pair
 
 
 @inline

@@ -55,6 +55,9 @@ OUTCOME = np.dtype(
     ],
     align=True,
 )
+PLANNED = np.dtype(
+    [("state", "u4"), ("pair", "u4"), ("next_state", "u4"), ("reward", "f8")], align=True
+)
 QUEUED = np.dtype([("priority", "f8"), ("pair", "u4")], align=True)
 EPISODE = np.dtype([("length", "i8"), ("gain", "f8"), ("truncated", "?")], align=True)
 TALLY = np.dtype(
@@ -91,6 +94,7 @@ class Settings(NamedTuple):
     alpha: float
     epsilon: float
     alpha_decay: float
+    initial_q: float
     memory: int
     planning_steps: int = 0
     kappa: float = 0.0
@@ -98,7 +102,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, agent: agents.Agent, timeline: Timeline) -> Settings:
-        given = {name: value for name, value in vars(agent).items() if name in cls._fields}
+        given = dict(vars(agent))
         given["memory"] = min(given.get("memory") or _default_memory(timeline), NEVER)
         return cls([isinstance(agent, kind) for kind in agents.AGENTS].index(True), **given)
 
@@ -123,11 +127,12 @@ class Learner(NamedTuple):
     outcomes: Records
     visited: Ints
     known: Ints
+    plan: Records
     queue: Records
     tally: Records
 
     @classmethod
-    def blank(cls, timeline: Timeline, initial_q: float, seed: np.random.SeedSequence) -> Learner:
+    def blank(cls, timeline: Timeline, agent: Settings, seed: np.random.SeedSequence) -> Learner:
         offsets = timeline.offsets
         n_states, n_pairs = len(offsets) - 1, int(offsets[-1])
         states, tally = np.zeros(n_states, STATE), np.zeros(1, TALLY)
@@ -141,11 +146,12 @@ class Learner(NamedTuple):
             outcomes=np.zeros(1 + sum(len(w.next_states) for w in timeline.worlds), OUTCOME),
             visited=np.zeros(n_states, np.uint32),
             known=np.zeros(n_pairs, np.uint32),
+            plan=np.zeros(agent.planning_steps, PLANNED),
             queue=np.zeros(1 + n_pairs, QUEUED),
             tally=tally,
         )
-        if initial_q:
-            learner.q[:] = timeline.worlds[0].sign * initial_q
+        if agent.initial_q:
+            learner.q[:] = timeline.worlds[0].sign * agent.initial_q
             for world in timeline.worlds:
                 learner.q[world.pairs[world.offsets[:-1][world.terminal]]] = 0.0
             learner.revalue(timeline.worlds[0])

@@ -71,7 +71,7 @@ class Life:
         self._task = task
         self._settings = Settings.of(task.agent, task.timeline)
         seed = np.random.SeedSequence(task.seed, spawn_key=(number,))
-        self._learner = Learner.blank(task.timeline, task.agent.initial_q, seed)
+        self._learner = Learner.blank(task.timeline, self._settings, seed)
         self._era = self._steps = self._episodes = 0
         self._slice = max(1, _FIRST_SLICE_UPDATES // (1 + self._settings.planning_steps))
         self._snapshot_every = task.snapshot_every if number == 0 else NEVER

@@ -19,10 +19,11 @@ from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import MdpError
 from mdpkit.learning.agents import Agent, Planner
-from mdpkit.learning.curves import Curve, Optimum
+from mdpkit.learning.curves import Curve
 from mdpkit.learning.learner import greedy
 from mdpkit.learning.life import History, Moment, Task
-from mdpkit.learning.worlds import eras
+from mdpkit.learning.optimum import Optimum
+from mdpkit.learning.worlds import discount_of, eras
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -112,6 +113,18 @@ class Run:
         return _rows([greedy(self.mdp.objective.sign * q, self.world.offsets) for q in self.q])
 
     @cached_property
+    def policy_value(self) -> Floats:
+        """(runs,): the true start value of each `policy` in `world`."""
+        from mdpkit.solvers import evaluate
+
+        return _rows([evaluate(self.world, policy).start_value for policy in self.policy])
+
+    @property
+    def optimal_value(self) -> float:
+        """The best that `policy_value` can be."""
+        return float(self._best.start_values[-1])
+
+    @cached_property
     def snapshots(self) -> tuple[Snapshot, ...]:
         """The first run at its start, as often as `snapshot_every` asked, and at its end."""
         return tuple(map(self._snapshot, self._histories[0].moments))
@@ -150,14 +163,20 @@ class Run:
         The default is the last if there is one, else the first. It ends with the shortest run.
         """
         measure = measure or ("cumulative reward" if self.by_step else "return")
+        costs, discounted = self.mdp.objective.minimize, discount_of(self.mdp.objective) < 1
         if measure == "cumulative reward":
             samples = _shared_part(self.cumulative_reward)
-            return Curve.of(measure, "step", samples, self._optimum.by_step(samples.shape[1]))
-        if measure not in ("return", "length"):
-            raise MdpError(f"a curve shows return, length or cumulative reward, not {measure!r}")
+            title = "cumulative cost" if costs else measure
+            return Curve.of(measure, title, "step", samples, self._best.by_step(samples.shape[1]))
         lengths = _shared_part(self.episode_lengths)
-        samples = lengths if measure == "length" else _shared_part(self.returns)
-        return Curve.of(measure, "episode", samples, self._optimum.by_episode(measure, lengths))
+        if measure == "length":
+            title, samples, best = "steps per episode", lengths, self._best.lengths
+        elif measure == "return":
+            title = f"{'discounted' if discounted else 'total'} {'cost' if costs else 'reward'}"
+            samples, best = _shared_part(self.returns), self._best.returns
+        else:
+            raise MdpError(f"a curve shows return, length or cumulative reward, not {measure!r}")
+        return Curve.of(measure, title, "episode", samples, self._best.by_episode(best, lengths))
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The default curve, as the columns of a table."""
@@ -174,7 +193,7 @@ class Run:
         return max(history.moments[-1].era for history in self._histories)
 
     @cached_property
-    def _optimum(self) -> Optimum:
+    def _best(self) -> Optimum:
         begins, worlds = eras(self.mdp)
         return Optimum.of(begins[: self._era + 1], worlds[: self._era + 1], self._task.max_steps)
 

@@ -27,13 +27,15 @@ _INSTEAD = {
 class World(NamedTuple):
     """One MDP, as the episode loop samples it.
 
-    Its own pair `i` is the learner's `pairs[i]`, and `rows` is the way back. The outcomes of row
-    `i` are the entries `outcome_offsets[i]:outcome_offsets[i + 1]` of the next three arrays.
+    Its own pair `i`, a row, is the learner's `pairs[i]`, and `rows` is the way back; the two differ
+    only if it is `renumbered`. The outcomes of row `i` are the entries
+    `outcome_offsets[i]:outcome_offsets[i + 1]` of the next three arrays.
     """
 
     offsets: Ints
     pairs: Ints
     rows: Ints
+    renumbered: bool
     outcome_offsets: Ints
     next_states: Ints
     rewards: Floats
@@ -125,6 +127,7 @@ def _world(mdp: MDP, pairs: Ints, n_shared_pairs: int) -> World:
         offsets=np.asarray(mdp.offsets, np.int32),
         pairs=np.asarray(pairs, np.int32),
         rows=rows,
+        renumbered=not np.array_equal(pairs, np.arange(n_shared_pairs, dtype=np.int32)),
         outcome_offsets=np.asarray(outcomes.offsets, np.int32),
         next_states=np.asarray(outcomes.next_states, np.int32),
         rewards=outcomes.rewards,

@@ -114,8 +114,7 @@ class Reference:
         self.update(pair, reward + self.discount * rest)
         if isinstance(agent, DynaQ | DynaQPlus):
             self.observe(pair, (following, reward))
-            for _ in range(agent.planning_steps):
-                self.replay()
+            self.replay()
         return intended
 
     def update(self, pair, target):
@@ -135,14 +134,18 @@ class Reference:
         chances[outcome] = 1 - sum(p for other, p in reversed(chances.items()) if other != outcome)
 
     def replay(self):
-        pair = self.rng.choice(self.known[self.rng.choice(list(self.known))])
-        if not self.allowed(pair):
-            return
+        states = [self.rng.choice(list(self.known)) for _ in range(self.agent.planning_steps)]
+        for pair in [self.rng.choice(self.known[state]) for state in states]:
+            following, reward = self.imagine(pair)
+            if self.allowed(pair):
+                self.update(pair, reward + self.discount * self.value(following))
+
+    def imagine(self, pair):
         chances = [(outcome, p) for outcome, p in reversed(self.model[pair].items()) if p]
         following, reward = self.rng.draw(chances) if chances else (pair[0], 0.0)
         if isinstance(self.agent, DynaQPlus):
             reward += self.agent.kappa * math.sqrt(len(self.rewards) - self.tried_at[pair])
-        self.update(pair, reward + self.discount * self.value(following))
+        return following, reward
 
     def expected(self, pair):
         chances = reversed(self.model[pair].items())
