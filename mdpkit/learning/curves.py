@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,27 @@ from numpy.typing import NDArray
 from mdpkit.core.types import Floats, freeze
 
 CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over runs, and half the width of its confidence interval."""
+
+    mean: float
+    margin: float = 0.0
+
+    @classmethod
+    def of(cls, samples: NDArray[Any]) -> Estimate:
+        return cls(float(samples.mean()), float(_margin_of_error(samples)))
+
+    def __str__(self) -> str:
+        """Four digits of the mean, and the margin if it shows in as many."""
+        if not 1e-4 <= abs(self.mean) < 1e15:
+            return f"{self.mean:.4g}" + (f" ± {self.margin:.2g}" if self.margin > 0 else "")
+        decimals = max(0, 3 - math.floor(math.log10(abs(self.mean))))
+        if round(self.margin, decimals) > 0:
+            return f"{self.mean:,.{decimals}f} ± {self.margin:,.{decimals}f}"
+        return f"{self.mean:,.4g}" if decimals else f"{self.mean:,.0f}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +56,7 @@ class Curve:
     @classmethod
     def of(cls, measure: str, title: str, unit: str, samples: NDArray[Any], best: Floats) -> Curve:
         """From `samples` (runs, points)."""
-        mean, margin = samples.mean(axis=0), margin_of_error(samples)
+        mean, margin = samples.mean(axis=0), _margin_of_error(samples)
         return cls(measure, title, unit, mean, mean - margin, mean + margin, best)
 
     def columns(self) -> dict[str, NDArray[Any]]:
@@ -47,7 +69,7 @@ class Curve:
         }
 
 
-def margin_of_error(samples: NDArray[Any]) -> Floats:
+def _margin_of_error(samples: NDArray[Any]) -> Floats:
     """Half the width of the confidence interval for the mean along the first axis."""
     from scipy.special import stdtrit
 

@@ -96,7 +96,7 @@ def _step(learner: Learner, agent: Settings, world: World) -> None:
 
 
 @inline
-def _choose(learner: Learner, agent: Settings, world: World, state: int) -> int:
+def _choose(learner: Learner, agent: Settings, world: World, state: int) -> Index:
     """An epsilon-greedy pair of `state`, with ties broken at random."""
     first, stop = world.offsets[state], world.offsets[state + 1]
     if _uniform(learner) < agent.epsilon:
@@ -180,7 +180,7 @@ def _observe(
 
 
 @inline
-def _make_known(learner: Learner, state: int, pair: int) -> None:
+def _make_known(learner: Learner, state: int, pair: Index) -> None:
     """Let Dyna's planning pick this pair from now on."""
     tally, here = learner.tally[0], learner.states[state]
     if not learner.pairs[pair].known:
@@ -315,12 +315,12 @@ def _put(learner: Learner, place: Index, priority: float, pair: int) -> None:
 
 
 @inline
-def _pair(world: World, row: Index) -> int:
+def _pair(world: World, row: Index) -> Index:
     return world.pairs[row] if world.renumbered else row
 
 
 @inline
-def _row(world: World, pair: Index) -> int:
+def _row(world: World, pair: Index) -> Index:
     return world.rows[pair] if world.renumbered else pair
 
 

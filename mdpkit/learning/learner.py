@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from mdpkit.core.types import Floats, Ints
 from mdpkit.learning import agents
 from mdpkit.learning.worlds import Timeline, World
+from mdpkit.solvers.bellman import arithmetic
 
 Records: TypeAlias = NDArray[Any]
 
@@ -164,6 +165,4 @@ class Learner(NamedTuple):
 
 def greedy(q: Floats, offsets: Ints) -> Ints:
     """For each state, the first of its actions with the largest `q`."""
-    firsts = offsets[:-1]
-    best = np.flatnonzero(q == np.repeat(np.maximum.reduceat(q, firsts), np.diff(offsets)))
-    return best[best.searchsorted(firsts)] - firsts
+    return arithmetic(large=True).best(q, offsets)[1] - offsets[:-1]

@@ -103,7 +103,7 @@ class Life:
             steps, episodes = self._play(steps, min(episodes, to_snapshot))
         if task.until and episodes:
             world = timeline.worlds[self._era]
-            self._satisfied = bool(task.until(greedy(self._finite_q()[world.pairs], world.offsets)))
+            self._satisfied = bool(task.until(greedy(self._learner.q[world.pairs], world.offsets)))
         if (steps if task.by_step else episodes) == to_snapshot and not self.over:
             self._moments.append(self._moment())
         kept = self._episodes * task.runs + len(self._moments) * len(self._learner.q)
@@ -143,9 +143,6 @@ class Life:
             self._learner.revalue(self._task.timeline.worlds[era])
 
     def _moment(self) -> Moment:
-        return Moment(self._steps, self._episodes, self._era, self._finite_q())
-
-    def _finite_q(self) -> Floats:
         if not np.isfinite(self._learner.q).all():
             raise MdpError("the learned values have overflowed; scale the rewards down")
-        return self._learner.q.copy()
+        return Moment(self._steps, self._episodes, self._era, self._learner.q.copy())

@@ -11,9 +11,9 @@ from mdpkit.core import progress
 from mdpkit.core.mdp import MDP
 from mdpkit.core.types import Floats, Ints
 from mdpkit.learning.worlds import discount_of
+from mdpkit.solvers import solve
 
-_SETTLED = 1e-14
-"""A distribution that moves by less than this in a step is stationary, but for rounding."""
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,6 @@ class Optimum:
 
     @classmethod
     def of(cls, begins: Sequence[int], worlds: Sequence[MDP], max_steps: int) -> Optimum:
-        from mdpkit.solvers import solve
-
         by_world = [
             [solution.start_value, *_episode(solution.mdp, solution.policy, max_steps)]
             for solution in map(solve, worlds)
@@ -51,19 +49,25 @@ class Optimum:
 
 
 def _episode(mdp: MDP, policy: Ints, max_steps: int) -> Floats:
-    """The expected length, return and sum of rewards, from the distribution after each step."""
-    pairs = mdp.offsets[:-1] + policy
-    forward = mdp.transitions[pairs].T.tocsr()
-    by_state = np.array([~mdp.terminal, mdp.rewards[pairs], mdp.rewards[pairs]])
+    """The expected length, return and sum of rewards, from the distribution after each step.
+
+    That is followed until it stops changing, or until too few episodes go on to matter.
+    """
+    alive = np.flatnonzero(~mdp.terminal)
+    pairs = mdp.offsets[alive] + policy[alive]
+    forward, rewards = mdp.transitions[pairs].T.tocsr()[alive], mdp.rewards[pairs]
     discounts = np.array([1.0, discount_of(mdp.objective), 1.0])
-    sums, here = np.zeros(3), mdp.start
+    sums, here = np.zeros(3), mdp.start[alive]
     for step in range(max_steps):
         progress.report("following the optimal policy")
-        earned, following = discounts**step * (by_state @ here), forward @ here
-        if np.abs(following - here).sum() < _SETTLED:
+        chance, reward, following = here.sum(), here @ rewards, forward @ here
+        earned = discounts**step * [chance, reward, reward]
+        if np.abs(following - here).sum() < _ROUNDING * chance:
             sums += earned * [_geometric_sum(d, max_steps - step) for d in discounts]
             break
         sums, here = sums + earned, following
+        if chance < _ROUNDING * sums[0] / max_steps:
+            break
     return sums
 
 

@@ -24,6 +24,7 @@ from mdpkit.learning.learner import greedy
 from mdpkit.learning.life import History, Moment, Task
 from mdpkit.learning.optimum import Optimum
 from mdpkit.learning.worlds import discount_of, eras
+from mdpkit.solvers import evaluate
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -115,8 +116,6 @@ class Run:
     @cached_property
     def policy_value(self) -> Floats:
         """(runs,): the true start value of each `policy` in `world`."""
-        from mdpkit.solvers import evaluate
-
         return _rows([evaluate(self.world, policy).start_value for policy in self.policy])
 
     @property

@@ -21,6 +21,7 @@ from mdpkit.learning.learner import NEVER
 from mdpkit.learning.life import History, Life, Task
 from mdpkit.learning.run import Run
 from mdpkit.learning.worlds import Timeline
+from mdpkit.solvers.api import check_model
 
 _STEPS_FOR_UNTIL = 10_000_000
 _MOST_BATCHES = 32
@@ -71,8 +72,7 @@ def learn(
 
 
 def _check_kinds(mdp: object, agent: object, until: object, executor: object) -> None:
-    if not isinstance(mdp, MDP):
-        raise MdpError(f"expected an MDP, such as load() gives, not {type(mdp).__name__}")
+    check_model(mdp)
     if not isinstance(agent, AGENTS):
         raise MdpError(f"expected an agent such as QLearning(), not {agent!r}")
     if not (until is None or callable(until)):
