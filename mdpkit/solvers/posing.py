@@ -11,31 +11,28 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.solvers.bellman import is_large
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.policies import Policy
-from mdpkit.solvers.problem import Problem
+from mdpkit.solvers.problem import Problem, sign_of
 
 
 def pose(mdp: MDP) -> Problem:
-    """The problem shares the model's arrays. Its values are the model's times the objective's sign."""
+    """It shares the model's arrays. Its values are the model's times the objective's sign."""
     objective, matrix = mdp.objective, mdp.transitions
     rows = Rows(mdp.offsets, matrix.indptr, matrix.indices, matrix.data)
     if isinstance(objective, Reach):
-        prizes = np.where(objective.target, objective.sign, 0.0)
-        return Problem(
-            rows,
-            np.zeros(mdp.n_pairs),
-            1.0,
-            mdp.terminal | objective.target,
-            prizes,
-            is_large(rows),
-        )
-    rewards = 0.0 - mdp.rewards if objective.minimize else mdp.rewards
+        rewards, fixed = np.zeros(mdp.n_pairs), mdp.terminal | objective.target
+        prizes, sign = np.where(objective.target, objective.sign, 0.0), int(objective.sign)
+    else:
+        rewards, fixed = 0.0 - mdp.rewards if objective.minimize else mdp.rewards, mdp.terminal
+        prizes, sign = np.zeros(mdp.n_states), sign_of(rewards)
     discount = getattr(objective, "discount", 1.0)
-    return Problem(rows, rewards, discount, mdp.terminal, np.zeros(mdp.n_states), is_large(rows))
+    return Problem(rows, rewards, discount, fixed, prizes, sign, is_large(rows))
 
 
 def pose_chain(mdp: MDP, policy: Policy) -> Problem:
     """The problem in which each state's one action is to follow `policy`."""
     problem = pose(mdp)
+    earned, counts = problem.rewards[policy.pairs], np.diff(policy.offsets)
+    problem = replace(problem, sign=problem.sign or sign_of(earned))
     if policy.is_deterministic:
         return problem.following(policy.pairs)
     taken = problem.arithmetic.take(problem.rows, policy.pairs, policy.offsets)
@@ -46,7 +43,6 @@ def pose_chain(mdp: MDP, policy: Policy) -> Problem:
         taken.indices,
         data,
     )
-    earned, counts = problem.rewards[policy.pairs], np.diff(policy.offsets)
     rewards = expected_rewards(policy.chances, earned, policy.offsets)
     sizes = np.add.reduceat(policy.chances * np.abs(earned), policy.offsets[:-1])
     # Each row and each state's chances deviate from sum 1 on their own, before they are mixed.

@@ -115,7 +115,7 @@ class _Attempt:
         self.rewards, self.prizes = _decimals(problem.rewards), _decimals(problem.prizes)
         self.size = Decimal(max(np.abs(problem.payoffs)) or 1)
         self.bonus = self.size.scaleb(-budget.digits // 2)
-        self.doubts = _decimals(_doubts(problem))
+        self.doubts = _decimals(problem.doubts)
 
     def solve(self, policy: Ints) -> Bounds:
         problem, rows = self.problem, self.problem.rows
@@ -173,21 +173,6 @@ class _Attempt:
             values[state] = equation.solve(equation.reward, values)
             room[state] = equation.solve(equation.room, room)
         return values, room
-
-
-def _doubts(problem: Problem) -> Floats:
-    """By pair, how far the true reward may be from the stored one.
-
-    Rounded probabilities count too. By the Markov chain tree theorem, a relative error d in each
-    changes how often a state is visited by at most 2 n d, relatively.
-    """
-    doubts = (
-        np.zeros(problem.rows.n_pairs) if problem.reward_errors is None else problem.reward_errors
-    )
-    if not problem.roundings:
-        return doubts
-    payoffs: Floats = np.abs(problem.rewards) + problem.rows.matrix @ np.abs(problem.prizes)
-    return doubts + 4 * problem.n_states * problem.roundings * EPSILON * payoffs
 
 
 @dataclass(slots=True)

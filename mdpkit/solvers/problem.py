@@ -18,6 +18,10 @@ UNDERFLOW = 1e-300
 """More than all that a row's products can lose by being too small for a double."""
 
 
+def sign_of(payoffs: Floats) -> int:
+    return 1 if payoffs.min() >= 0 else -1 if payoffs.max() <= 0 else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Maximize the discounted rewards until a `fixed` state, which pays its entry of `prizes`.
@@ -32,6 +36,8 @@ class Problem:
     discount: float
     fixed: Mask
     prizes: Floats
+    sign: int
+    """1 if nothing in the user's model costs, -1 if something does and nothing pays, else 0."""
     large: bool
     reward_errors: Floats | None = None
     origins: Ints | None = None
@@ -67,12 +73,6 @@ class Problem:
         most = max(self.rewards.max(), self.prizes[self.fixed].max(initial=-np.inf))
         return float(least), float(most)
 
-    @property
-    def sign(self) -> int:
-        """1 if nothing costs, -1 if something does and nothing pays, else 0."""
-        least, most = self.payoffs
-        return 1 if least >= 0 else -1 if most <= 0 else 0
-
     @cached_property
     def sources(self) -> Mask:
         """The states from which value spreads: prizes, or a few rewards, or else all the ends."""
@@ -83,6 +83,19 @@ class Problem:
             if 0 < np.count_nonzero(rewarding) < self.n_free / 8:
                 return rewarding
         return self.fixed
+
+    @cached_property
+    def doubts(self) -> Floats:
+        """By pair: how far to move its reward to cover all errors in the problem's own numbers.
+
+        By the Markov chain tree theorem, a relative error d in each probability changes how often a
+        state is visited by at most 2 n d, relatively.
+        """
+        doubts = np.zeros(self.rows.n_pairs) if self.reward_errors is None else self.reward_errors
+        if not self.roundings:
+            return doubts
+        payoffs: Floats = np.abs(self.rewards) + self.rows.matrix @ np.abs(self.prizes)
+        return doubts + 4 * self.n_states * self.roundings * EPSILON * payoffs
 
     def first_policy(self) -> Ints:
         return self.rows.offsets[:-1].copy()

@@ -9,7 +9,7 @@ from mdpkit.solvers.accuracy import EXACT, Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
 from mdpkit.solvers.objectives.gains import Gains, best_gains
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Answer, Problem, sign_of
 from mdpkit.solvers.structure.components import EndComponents, end_components
 from mdpkit.solvers.structure.merging import merge
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer
@@ -53,6 +53,13 @@ def _best_lottery(problem: Problem, components: EndComponents, gains: Gains, job
     """The gains. The choices are all pairs that keep them, outside components best stayed in."""
     rows = problem.rows
     unpaid = replace(problem, rewards=np.zeros(rows.n_pairs), reward_errors=None)
+    if problem.n_free == problem.n_states and np.count_nonzero(components.leaders) == 1:
+        gain, error = (
+            np.full(problem.n_states, x[components.leaders]) for x in (gains.values, gains.errors)
+        )
+        return Answer(gain, error, ~components.states[rows.owners])
+    if not gains.errors.any():
+        unpaid = replace(unpaid, sign=sign_of(gains.values))
     merger = merge(unpaid, components, gains.values, gains.errors)
     merged, worthless = merger.merged, worthless_pairs(merger.merged)
     lottery = merged.fixing(merged.rows.states_of(worthless))

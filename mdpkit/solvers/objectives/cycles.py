@@ -81,8 +81,9 @@ def _signs_of_gains(problem: Problem, components: EndComponents, job: Job) -> tu
     def rounding(gains: Gains) -> Floats:
         policy = first_choices(problem.rows, gains.choices)
         classes = end_components(problem.rows, problem.rows.mask(policy) & gains.choices)
-        sizes = _stationary(problem, classes, policy) * np.abs(problem.rewards[policy])
-        return _ROUNDING * components.highest(np.bincount(classes.labels, sizes)[classes.labels])
+        sizes = _ROUNDING * np.abs(problem.rewards[policy]) + 4 * problem.doubts[policy]
+        sizes *= _stationary(problem, classes, policy)
+        return components.highest(np.bincount(classes.labels, sizes)[classes.labels])
 
     def is_plain(gains: Gains) -> bool:
         noise = gains.errors + _ROUNDING * max(np.abs(problem.payoffs))

@@ -103,7 +103,7 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
             step = polish(discounted, step, Tolerance(slack), job)
         bias = bias + np.nan_to_num(step - components.highest(step), posinf=0, neginf=0)
         shaped = problem.shaped(bias)
-        gains = replace(_certify(shaped, components, bias, slack), failure=failure)
+        gains = replace(_certify(problem, shaped, components, bias, slack), failure=failure)
         # The first values are as large as the gain over the leak, which blurs their differences.
         if not (polished and leak == _LEAKS[0]):
             yield gains
@@ -112,12 +112,14 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
 
 
-def _certify(shaped: Problem, components: EndComponents, bias: Floats, slack: float) -> Gains:
+def _certify(
+    problem: Problem, shaped: Problem, components: EndComponents, bias: Floats, slack: float
+) -> Gains:
     rows, best = shaped.rows, shaped.arithmetic.best
     lows, highs = shaped.rewards - shaped.reward_errors, shaped.rewards + shaped.reward_errors
     surest = best(lows, rows.offsets)[0] - np.maximum(slack, 8 * EPSILON * np.abs(bias))
     policy = first_choices(rows, highs >= surest[rows.owners])
-    return _between(components, lows[policy], best(highs, rows.offsets)[0], bias, policy)
+    return _between(problem, components, lows[policy], best(highs, rows.offsets)[0], bias, policy)
 
 
 def _in_decimals(
@@ -130,12 +132,23 @@ def _in_decimals(
         rates, errors = precise.as_doubles(bounds.lower * bounds.leak, bounds.upper * bounds.leak)
         bias = (bounds.lower - bounds.lower[leaders]).astype(float)
         policy = first_choices(problem.rows, bounds.choices)
-        yield _between(components, rates - errors, rates + errors, bias, policy)
+        yield _between(problem, components, rates - errors, rates + errors, bias, policy)
 
 
 def _between(
-    components: EndComponents, lows: Floats, highs: Floats, bias: Floats, policy: Ints
+    problem: Problem,
+    components: EndComponents,
+    lows: Floats,
+    highs: Floats,
+    bias: Floats,
+    policy: Ints,
 ) -> Gains:
-    lower, upper = components.lowest(lows), components.highest(highs)
-    errors = (upper - lower) / 2 + 2 * EPSILON * np.maximum(upper, -lower)
-    return Gains((lower + upper) / 2, errors, bias, components.rows.mask(policy))
+    """Gains from bounds by state. The rewards are bounds too, and exact where all are equal."""
+    doubts = 0.0 if problem.reward_errors is None else problem.reward_errors
+    best_rewards, _ = problem.arithmetic.best(problem.rewards + doubts, problem.rows.offsets)
+    lower = np.maximum(
+        components.lowest(lows), components.lowest((problem.rewards - doubts)[policy])
+    )
+    upper = np.minimum(components.highest(highs), components.highest(best_rewards))
+    errors = (upper - lower) / 2 + 2 * EPSILON * np.maximum(upper, -lower) * (lower < upper)
+    return Gains((lower + upper) / 2, errors, bias, problem.rows.mask(policy))
