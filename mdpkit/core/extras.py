@@ -1,0 +1,14 @@
+"""Libraries that only some jobs need, each installed by the extra of its name."""
+
+from importlib import import_module
+from typing import Any
+
+from mdpkit.errors import Diagnostic, MdpError
+
+
+def import_extra(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        mend = f"install it with `pip install {name}`"
+        raise MdpError(Diagnostic(f"this needs {name}: {error}", help=mend)) from None
