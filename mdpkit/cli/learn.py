@@ -15,8 +15,7 @@ from mdpkit.cli.terminal import aligned, show, show_json
 from mdpkit.errors import Diagnostic, MdpError, did_you_mean
 
 if TYPE_CHECKING:
-    from mdpkit.learning import Agent, Run
-    from mdpkit.learning.curves import Curve
+    from mdpkit.learning import Agent, Curve, Run
 
 _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
@@ -52,6 +51,7 @@ def learn(
     objective: options.ObjectiveText = None,
     csv: options.CsvFile = None,
     plot: options.PlotFile = None,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
 ) -> None:
     """Learning curves beside the true optimum. A comma list compares its values.
@@ -59,6 +59,7 @@ def learn(
     A run is 100 episodes by default, or 10,000 steps if the model has no terminal state.
     """
     import mdpkit
+    from mdpkit.learning import compare, curves_of
 
     lists = {"alpha": alpha, "alpha_decay": alpha_decay, "epsilon": epsilon, "initial_q": initial_q}
     lists |= {"planning_steps": planning_steps, "memory": memory, "kappa": kappa, "theta": theta}
@@ -69,8 +70,17 @@ def learn(
             (_DEFAULT_EPISODES, None) if mdp.terminal.any() else (None, _DEFAULT_STEPS)
         )
     budget: dict[str, Any] = {"episodes": episodes, "steps": steps, "max_steps": max_steps}
-    results = [mdpkit.learn(mdp, one, runs=runs, seed=seed, **budget) for one in agents]
-    curves = [run.curve(measure and measure.replace("-", " ")) for run in results]
+    measure = measure and measure.replace("-", " ")
+    with options.executor(scheduler) as executor:
+        results = [
+            mdpkit.learn(mdp, one, runs=runs, seed=seed, executor=executor, **budget)
+            for one in agents
+        ]
+    curves = curves_of(results, measure)
+    if csv:
+        mdpkit.formats.write_csv(csv, compare(results, measure))
+    if plot:
+        mdpkit.plot.save(mdpkit.plot.learning_curves(results, measure=measure), plot)
     if json:
         show_json(_fields(results, curves))
     else:
@@ -138,8 +148,7 @@ def _totals(run: Run) -> dict[str, Any]:
 
 
 def _report(runs: Sequence[Run], curves: Sequence[Curve]) -> str:
-    from mdpkit.learning.agents import labels
-    from mdpkit.learning.curves import Estimate
+    from mdpkit.learning import Estimate, labels
 
     names, first = labels([run.agent for run in runs]), curves[0]
     length = min(len(curve.mean) for curve in curves)

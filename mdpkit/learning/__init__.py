@@ -8,19 +8,26 @@ from mdpkit.learning.agents import (
     PrioritizedSweeping,
     QLearning,
     Sarsa,
+    labels,
 )
-from mdpkit.learning.run import Run, Snapshot
+from mdpkit.learning.curves import Curve, Estimate
+from mdpkit.learning.run import Run, Snapshot, compare, curves_of
 from mdpkit.learning.training import learn
 
 __all__ = [
     "Agent",
+    "Curve",
     "DynaQ",
     "DynaQPlus",
+    "Estimate",
     "ExpectedSarsa",
     "PrioritizedSweeping",
     "QLearning",
     "Run",
     "Sarsa",
     "Snapshot",
+    "compare",
+    "curves_of",
+    "labels",
     "learn",
 ]

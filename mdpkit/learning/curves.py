@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mdpkit.core.statistics import margin_of_error
+from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, freeze
-
-CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Estimate:
 
     @classmethod
     def of(cls, samples: NDArray[Any]) -> Estimate:
-        return cls(float(samples.mean()), float(_margin_of_error(samples)))
+        return cls(float(samples.mean()), float(margin_of_error(samples)))
 
     def __str__(self) -> str:
         """Four digits of the mean, and the margin if it shows in as many."""
@@ -36,7 +36,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class Curve(Tabular):
     """A `measure` at each `unit` (step or episode), counted from 1. `title` names it for people.
 
     `low` and `high` bound the mean with 95% confidence, by Student's t; one run gives NaN.
@@ -56,10 +56,10 @@ class Curve:
     @classmethod
     def of(cls, measure: str, title: str, unit: str, samples: NDArray[Any], best: Floats) -> Curve:
         """From `samples` (runs, points)."""
-        mean, margin = samples.mean(axis=0), _margin_of_error(samples)
+        mean, margin = samples.mean(axis=0), margin_of_error(samples)
         return cls(measure, title, unit, mean, mean - margin, mean + margin, best)
 
-    def columns(self) -> dict[str, NDArray[Any]]:
+    def columns(self) -> Columns:
         return {
             self.unit: np.arange(1, len(self.mean) + 1),
             self.measure.replace(" ", "_"): self.mean,
@@ -67,14 +67,3 @@ class Curve:
             "high": self.high,
             "optimum": self.optimum,
         }
-
-
-def _margin_of_error(samples: NDArray[Any]) -> Floats:
-    """Half the width of the confidence interval for the mean along the first axis."""
-    from scipy.special import stdtrit
-
-    if (n := len(samples)) == 1:
-        return np.full(samples.shape[1:], np.nan)
-    with np.errstate(invalid="ignore"):
-        deviation = samples.std(axis=0, ddof=1)
-    return np.asarray(stdtrit(n - 1, (1 + CONFIDENCE) / 2) * deviation / n**0.5)

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from mdpkit.core.jit import inline, kernel
 from mdpkit.core.types import Floats
-from mdpkit.learning.jit import inline, kernel
 from mdpkit.learning.learner import Learner, Method, Records, Settings
 from mdpkit.learning.worlds import BARRED, World
 

@@ -16,9 +16,10 @@ from mdpkit.core.mdp import MDP
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.results import Iterate
 from mdpkit.core.rows import offsets_of, owners
+from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import MdpError
-from mdpkit.learning.agents import Agent, Planner
+from mdpkit.learning.agents import Agent, Planner, labels
 from mdpkit.learning.curves import Curve
 from mdpkit.learning.learner import greedy
 from mdpkit.learning.life import History, Moment, Task
@@ -41,7 +42,7 @@ class Snapshot(Iterate):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
+class Run(Tabular):
     """Independent runs of one agent. Each array has a row or a number for each run.
 
     Where runs differ in length, their rows are those of a masked array. Rewards and values have
@@ -177,7 +178,7 @@ class Run:
             raise MdpError(f"a curve shows return, length or cumulative reward, not {measure!r}")
         return Curve.of(measure, title, "episode", samples, self._best.by_episode(best, lengths))
 
-    def columns(self) -> dict[str, NDArray[Any]]:
+    def columns(self) -> Columns:
         """The default curve, as the columns of a table."""
         return self.curve().columns()
 
@@ -206,6 +207,24 @@ class Run:
         values = q[world.offsets[:-1] + policy]
         freeze(q, policy, values)
         return Snapshot(values, policy, q, world, moment.steps, moment.episodes)
+
+
+def curves_of(runs: Sequence[Run], measure: str | None = None) -> list[Curve]:
+    """The curves of several agents, which must measure the same thing."""
+    if not runs or not all(isinstance(run, Run) for run in runs):
+        raise MdpError("expected one or more results of `learn`")
+    curves = [run.curve(measure) for run in runs]
+    if len(titles := sorted({curve.title for curve in curves})) > 1:
+        raise MdpError(f"these curves cannot be compared: they show {' and '.join(titles)}")
+    return curves
+
+
+def compare(runs: Sequence[Run], measure: str | None = None) -> Columns:
+    """The curves of several agents as one table, one under another, with a column `agent`."""
+    tables = [curve.columns() for curve in curves_of(runs, measure)]
+    names = np.array(labels([run.agent for run in runs]), object)
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return {"agent": names.repeat([len(table["optimum"]) for table in tables])} | columns
 
 
 def _rows(rows: Sequence[Any]) -> NDArray[Any]:

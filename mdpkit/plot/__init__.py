@@ -1,5 +1,6 @@
 """Pictures. Each function draws in the `ax` that it is given, or in a new figure, and returns it."""
 
 from mdpkit.plot.canvas import save
+from mdpkit.plot.curves import learning_curves
 
-__all__ = ["save"]
+__all__ = ["learning_curves", "save"]
