@@ -2,10 +2,29 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
+
+_LONGEST_LINE = 120
+_MARGIN = 40
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def display_width(text: str) -> int:
+    """The columns that text takes on a terminal."""
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.category(c) in ("Mn", "Me") for c in text)
 
 
 @dataclass(frozen=True)
@@ -17,6 +36,18 @@ class Span:
     column: int
     length: int
     line_text: str
+
+    def excerpt(self) -> tuple[str, str, str]:
+        """The line before, in and after the span, as a terminal shows it, cut down if long."""
+        start = self.column - 1
+        end = start + min(self.length, _LONGEST_LINE)
+        margin = _LONGEST_LINE if len(self.line_text) <= _LONGEST_LINE else _MARGIN
+        before, marked, after = (
+            printable(self.line_text[first:last].replace("\t", "    "))
+            for first, last in ((max(start - margin, 0), start), (start, end), (end, end + margin))
+        )
+        goes_on = end + margin < len(self.line_text)
+        return "..." * (start > margin) + before, marked, after + "..." * goes_on
 
 
 @dataclass(frozen=True)
@@ -32,16 +63,17 @@ class Diagnostic:
         lines = [f"{severity}: {self.message}"]
         gutter = " " * (len(str(self.span.line)) + 2 if self.span else 2)
         if span := self.span:
+            before, marked, after = span.excerpt()
             lines += [
                 f"{gutter[1:]}--> {span.path}:{span.line}:{span.column}",
                 f"{gutter}|",
-                f" {span.line} | {span.line_text}",
-                f"{gutter}| {' ' * (span.column - 1)}{'^' * max(span.length, 1)}",
+                f" {span.line} | {before}{marked}{after}".rstrip(),
+                f"{gutter}| {' ' * display_width(before)}{'^' * max(display_width(marked), 1)}",
             ]
         lines += [f"{gutter}= {note}" for note in self.notes]
         if self.help:
             lines.append(f"{gutter}= help: {self.help}")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 class MdpError(Exception):

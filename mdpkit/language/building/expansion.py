@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -58,23 +59,30 @@ class Expander:
         self.world = world
         self.terminal = terminal
         self._itemized = itemized
-        self._batch_size = _FIRST_BATCH
+        self._width: float | None = None
 
     def expand(self, keys: Keys) -> Iterator[Expansion]:
         """In the order of `keys`. The size of the batches follows how wide the last ones grew."""
-        done = 0
-        while done < len(keys):
-            size, threads = self._batch_size, thread_count() if done else 1
-            stop = min(done + size * (4 * threads if done else 1), len(keys))
-            batches = [keys[start : min(start + size, stop)] for start in range(done, stop, size)]
-            if len(batches) > 1 and threads > 1:
-                with ThreadPoolExecutor(threads) as pool:
+        while len(keys):
+            batches = self._next_batches(keys)
+            if len(batches) > 1:
+                with ThreadPoolExecutor(thread_count()) as pool:
                     results = [each for some in pool.map(self._split, batches) for each in some]
             else:
-                results = [each for batch in batches for each in self._split(batch)]
+                results = self._split(batches[0])
             yield from results
-            width = sum(each.width for each in results) / (stop - done)
-            self._batch_size, done = max(int(_BATCH_WIDTH / max(width, 4)), 1), stop
+            done = sum(map(len, batches))
+            self._width = max(sum(each.width for each in results) / done, 4)
+            keys = keys[done:]
+
+    def _next_batches(self, keys: Keys) -> list[Keys]:
+        """A few for each thread, unless the work is too little to share."""
+        if self._width is None or len(keys) * self._width < _BATCH_WIDTH / 4:
+            return [keys[:_FIRST_BATCH] if self._width is None else keys]
+        threads, size = thread_count(), max(int(_BATCH_WIDTH / self._width), 1)
+        turns = min(math.ceil(len(keys) / size / threads), 4)
+        some = keys[: turns * threads * size]
+        return np.array_split(some, min(turns * threads, len(some)))
 
     def _split(self, keys: Keys) -> list[Expansion]:
         try:

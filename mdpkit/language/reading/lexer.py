@@ -88,7 +88,7 @@ class Lexer:
         return rows or self._vocabulary.pattern.match(text, position, end)
 
     def _goes_on(self, position: int) -> bool:
-        if not self.statement or self._brackets:
+        if not self.statement or self._brackets or self.statement[-1].text == ":":
             return True
         return bool(_GOES_ON.match(self._place.source.text, position))
 
