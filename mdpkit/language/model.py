@@ -108,7 +108,7 @@ class Model:
 
 
 def parse_constant(text: str, origin: str) -> Any:
-    """A number, bool or list as a model writes it; a bare word stays text. `origin` is for errors."""
+    """A number, bool or list as a model writes it; a word stays text. Errors cite `origin`."""
     source = Source(origin, text)
     with _refusing_exhaustion():
         node = parse_expression(source.whole)

@@ -6,6 +6,7 @@ import math
 import unicodedata
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
+from operator import length_hint
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ def _value(value: Any, program: core.Program) -> Value:
         raise ValueError(f"{value!r:.40} is not a number or a list")
     if hasattr(value, "__array__"):
         return _array(np.asarray(value), program)
-    limits.ITEMS.check(len(value) if hasattr(value, "__len__") else 0, "this list")
+    limits.ITEMS.check(length_hint(value), "this list")
     return tuple(_value(item, program) for item in value)
 
 

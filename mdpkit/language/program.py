@@ -211,6 +211,7 @@ class Step(NamedTuple):
     `writes` holds the state variables that either part may change.
     """
 
+    at: Place
     certain: Block
     shared: frozenset[str] | None
     random: Block
@@ -218,7 +219,7 @@ class Step(NamedTuple):
 
 
 class Action(NamedTuple):
-    """An action for each way to fill the `choices`, labelled `name(*shown)` or else just `shown`."""
+    """An action for each way to fill the `choices`, labelled `name(*shown)`, or just `shown`."""
 
     at: Place
     name: str
@@ -230,14 +231,11 @@ class Action(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """It starts at each of the list `starts` if that is given, else at `initial`, else anywhere."""
-
     at: Place
     name: str
     domain: Expression
     length: Expression | None = None
     initial: Expression | None = None
-    starts: Expression | None = None
 
 
 class Parameter(NamedTuple):
@@ -275,9 +273,10 @@ class Grid(NamedTuple):
 
 
 class Table(NamedTuple):
-    """By state, in the order of the variable `state`: the place at which it is first named."""
+    """By state, in the order of the variable `state`: its first mention, and its start weight."""
 
     mentions: list[Place]
+    start: Floats | None
 
 
 class Program(NamedTuple):

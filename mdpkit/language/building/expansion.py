@@ -153,7 +153,7 @@ class Expander:
             return None
         codes, labels = self.labels(number, pairs)
         try:
-            stepped = take_step(action.at, action.step, pairs, self._itemized, watch)
+            stepped = take_step(action.step, pairs, self._itemized, watch)
         except Fault as fault:
             fault.label = labels[codes[np.asarray(fault.rows)[0]]]
             raise fault.through(pairs[ORIGIN]) from None

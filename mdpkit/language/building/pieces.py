@@ -29,7 +29,7 @@ class Moves(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The states `keys`, in order, stored as in an `MDP`; but `targets` count within `successors`."""
+    """The states `keys`, in order, stored as in an `MDP`; `targets` count within `successors`."""
 
     keys: Keys
     terminal: Mask

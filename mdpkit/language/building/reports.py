@@ -107,7 +107,7 @@ def _no_action(world: World, keys: Keys, state: str, notes: list[str]) -> Diagno
         names = world.python(
             world.value(next(v for v in program.variables if v.name == "state").domain)
         )
-        code = int(keys[0] // variable.stride % variable.size)
+        code = int(variable.codes_in(keys)[0])
         others = (str(name) for name in names if name != names[code])
         mend = f"give it a row, or write `terminal when state == {names[code]}`"
         hint = did_you_mean(str(names[code]), others) if isinstance(names[code], str) else None

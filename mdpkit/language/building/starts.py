@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,11 @@ from mdpkit.language.running.evaluate import evaluate
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.grouping import factorize
 from mdpkit.language.running.space import Keys
-from mdpkit.language.running.values import Value, spread
+from mdpkit.language.running.values import Value
 from mdpkit.language.running.world import World
+
+Options: TypeAlias = dict[str, "Keys | range"]
+"""What the initial values of each variable add to a key. On a grid, `row` stands for `col` too."""
 
 _BATCH = 1 << 16
 
@@ -35,97 +38,105 @@ class Start(NamedTuple):
 
 
 def start_of(world: World) -> Start:
-    program, space = world.program, world.space
-    variables = program.variables[2:] if program.grid else program.variables
-    free = {v.name for v in variables if v.initial is None and v.starts is None}
-    if program.start and not (program.grid or program.table) and _overwrites(program.start, free):
-        free = set()
-    chosen = [_initial(world, variable, variable.name in free) for variable in variables]
-    everywhere = [
-        _initial(world, v._replace(starts=None), True) if v.starts else part
-        for v, part in zip(variables, chosen, strict=True)
-    ]
-    roots, is_open = None, bool(free)
+    program = world.program
+    everywhere = _options(world)
+    roots = _combinations(world, everywhere)
+    marked = _marked(world)
+    keys = _combinations(world, everywhere | marked) if marked else roots
     if program.grid:
-        cells = world.value(program.grid.board).cells.ravel()
-        stride = space.variables["col"].stride
-        floor, marked = (
-            space.keys(np.flatnonzero(m)) * stride for m in (cells != ord("#"), cells == ord("S"))
-        )
-        roots = _standable(world, program.grid, _product(world, [floor, *everywhere]))
-        keys = _product(world, [marked if len(marked) else floor, *chosen])
-        if not len(marked):
-            keys, is_open = _standable(world, program.grid, keys) if program.table else roots, True
-    else:
-        keys = _product(world, chosen)
-        roots = _product(world, everywhere) if program.table else None
-    if not len(keys):
-        raise program.variables[0].at.error("this map has no free cell")
-    if is_open and program.terminal:
-        goes_on = ~world.over(keys, lambda rows: terminal_mask(program.terminal, rows))
+        roots = _off_walls(world, program.grid, roots)
+        if "row" not in marked:
+            keys = _off_walls(world, program.grid, keys) if marked else roots
+        if not len(keys):
+            raise program.variables[0].at.error("this map has no free cell")
+    unset = {v.name for v in program.variables if v.initial is None and v.name in everywhere}
+    if unset - set(marked):
+        goes_on = ~world.over(keys, partial(terminal_mask, program.terminal))
         keys = keys[goes_on] if goes_on.any() else keys
-    chances = np.full(len(keys), 1 / len(keys))
+    chances = np.ones(len(keys))
+    if program.table and program.table.start is not None:
+        chances = program.table.start[world.space.variables["state"].codes_in(keys)]
     if program.start:
-        keys, chances = _after_start(world, program.start, keys)
-    return Start(keys, chances, keys if roots is None else union([keys, roots]))
+        keys, chances = _after_start(world, program.start, keys, chances)
+    roots = union([keys, roots]) if program.grid or program.table else keys
+    return Start(keys, chances / chances.sum(), roots)
 
 
-def _overwrites(start: core.Step, variables: set[str]) -> bool:
-    """Does `start { }` make their initial values irrelevant?"""
-    return variables <= start.writes - needed(start.certain + start.random, start.writes)
+def _options(world: World) -> Options:
+    program, space = world.program, world.space
+    options: Options = {}
+    for declared in program.variables:
+        variable = space.variables[declared.name]
+        options[declared.name] = (
+            world.value(declared.initial, partial(_key_of, world, declared.name))
+            if declared.initial
+            else range(0, variable.size * variable.stride, variable.stride)
+        )
+    if program.grid:
+        del options["col"]
+        options["row"] = _cells(world, program.grid, "#", invert=True)
+    elif (start := program.start) and not program.table:
+        # If `start { }` overwrites all that is left open, one initial state is as good as all.
+        unset = {name for name, keys in options.items() if isinstance(keys, range)}
+        if unset <= start.writes - needed(start.certain + start.random, start.writes):
+            options |= dict.fromkeys(unset, range(1))
+    return options
 
 
-def _initial(world: World, declared: core.Variable, is_free: bool) -> Keys | range:
-    """What a variable's initial values add to a key."""
-    space, variable = world.space, world.space.variables[declared.name]
-
-    def encoded(value: Value) -> Keys:
-        try:
-            return np.atleast_1d(
-                space.keys(space.encode({variable.name: variable.accept(value)}, [variable.name]))
-            )
-        except Fault as fault:
-            fault.message = fault.message.replace("would become", "starts at")
-            raise
-
-    if declared.starts:
-        return world.value(declared.starts, lambda items: encoded(spread(items, 1)[1]))
-    if declared.initial:
-        return world.value(declared.initial, encoded)
-    return range(0, (variable.size if is_free else 1) * variable.stride, variable.stride)
+def _marked(world: World) -> Options:
+    """The starts that an `S` on the map, or a `start` row of the table, names."""
+    program, space = world.program, world.space
+    marked: Options = {}
+    if program.grid and len(cells := _cells(world, program.grid, "S")):
+        marked["row"] = cells
+    if program.table and program.table.start is not None:
+        codes = np.flatnonzero(program.table.start)
+        marked["state"] = space.keys(codes) * space.variables["state"].stride
+    return marked
 
 
-def _product(world: World, parts: Sequence[Keys | range]) -> Keys:
-    """All sums of one key from each part, in order."""
-    sizes = [part.stop // part.step if isinstance(part, range) else len(part) for part in parts]
-    if math.prod(sizes) > limits.STATES.value:
+def _key_of(world: World, name: str, value: Value) -> Keys:
+    space = world.space
+    try:
+        return space.keys([space.encode({name: space.variables[name].accept(value)}, [name])])
+    except Fault as fault:
+        fault.message = fault.message.replace("would become", "starts at")
+        raise
+
+
+def _cells(world: World, grid: core.Grid, character: str, invert: bool = False) -> Keys:
+    cells = np.flatnonzero((world.value(grid.board).cells == ord(character)) != invert)
+    return world.space.keys(cells) * world.space.variables["col"].stride
+
+
+def _off_walls(world: World, grid: core.Grid, keys: Keys) -> Keys:
+    return keys[~world.over(keys, partial(evaluate, grid.barred))]
+
+
+def _combinations(world: World, options: Options) -> Keys:
+    """All sums of one key for each variable, in order."""
+    sizes = {n: k.stop // k.step if isinstance(k, range) else len(k) for n, k in options.items()}
+    if math.prod(sizes.values()) > limits.STATES.value:
+        widest = max(world.program.variables, key=lambda variable: sizes.get(variable.name, 0))
         note = "a variable without `= ...` starts at each of its values"
-        widest = world.program.variables[sizes.index(max(sizes)) - len(sizes)]
         raise limits.STATES.error("the model", widest.at.span, (note,))
     keys = world.space.keys([0])
-    for part, size in zip(parts, sizes, strict=True):
-        added = world.space.keys(np.arange(size)) * part.step if isinstance(part, range) else part
-        keys = np.add.outer(keys, added).ravel()
+    for name, each in options.items():
+        if isinstance(each, range):
+            each = world.space.keys(np.arange(sizes[name])) * each.step
+        keys = np.add.outer(keys, each).ravel()
     return keys
 
 
-def _standable(world: World, grid: core.Grid, keys: Keys) -> Keys:
-    return keys[~world.over(keys, lambda rows: evaluate(grid.barred, rows))]
-
-
-def _after_start(world: World, step: core.Step, initial: Keys) -> tuple[Keys, Floats]:
+def _after_start(world: World, step: core.Step, keys: Keys, weights: Floats) -> tuple[Keys, Floats]:
     targets, chances = [], []
-    at = (step.certain + step.random)[0].at if step.certain + step.random else world.program.at
-    for first in range(0, len(initial), _BATCH):
-        batch = initial[first : first + _BATCH]
-        with world.running(batch):
-            rows = world.rows(batch).bind({KEY: batch})
-            stepped = blame_assignment(
-                lambda watch, rows=rows: take_step(at, step, rows, watch=watch)
-            )
-        shares = np.bincount(stepped.draws) / len(initial)
+    for first in range(0, len(keys), _BATCH):
+        batch = slice(first, first + _BATCH)
+        with world.running(keys[batch]):
+            rows = world.rows(keys[batch]).bind({KEY: keys[batch]})
+            stepped = blame_assignment(partial(take_step, step, rows, False))
         targets.append(stepped.targets)
+        shares = np.bincount(stepped.draws, weights[batch])
         chances.append(stepped.chances * np.repeat(shares, stepped.lengths))
-    keys, numbers = factorize(np.concatenate(targets))
-    totals = np.bincount(numbers, np.concatenate(chances))
-    return keys, totals / totals.sum()
+    reached, numbers = factorize(np.concatenate(targets))
+    return reached, np.bincount(numbers, np.concatenate(chances)).astype(np.float64)

@@ -16,7 +16,6 @@ from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys
 from mdpkit.language.running.values import column, columns_of, concatenate
-from mdpkit.language.source import Place
 
 KEY = "#key"
 """The slot of the key of the state that a step starts in."""
@@ -43,19 +42,20 @@ class Stepped(NamedTuple):
 
 
 def take_step(
-    at: Place, step: core.Step, pairs: Rows, itemized: bool = False, watch: Watcher | None = None
+    step: core.Step, pairs: Rows, itemized: bool = False, watch: Watcher | None = None
 ) -> Stepped:
     """A fault's rows are numbers of pairs."""
     first = Run(pairs, itemized, watch)
     unwritten = pairs[KEY] - pairs.world.space.encode(pairs, step.writes)
     rows = first.block(step.certain, first.rows.bind({core.UNWRITTEN: unwritten}))
-    leaders, draws = rows, np.arange(rows.size)
+    leaders = rows
+    draws: Ints = np.arange(rows.size)
     if step.shared is not None:
         groups = group(columns_of(tuple(rows[slot] for slot in sorted(step.shared))), rows.size)
         leaders, draws = rows.take(groups.firsts), groups.numbers
     second = Run(leaders, itemized, watch)
     try:
-        outcomes = _outcomes(at, second.block(step.random, second.rows), second, step, itemized)
+        outcomes = _outcomes(second.block(step.random, second.rows), second, step, itemized)
     except Fault as fault:
         blamed = np.asarray(fault.rows)
         others = np.flatnonzero(np.isin(draws, blamed))
@@ -68,12 +68,12 @@ def take_step(
     try:
         rewards = arithmetic.without_noise(total, _ROUNDINGS * arithmetic.finite(turnover))
     except Fault as fault:
-        raise fault.locate(at, rows[ORIGIN]) from None
+        raise fault.locate(step.at, rows[ORIGIN]) from None
     return Stepped(rewards, draws, *outcomes, is_random=bool(second.turnover.any()))
 
 
 def _outcomes(
-    at: Place, ended: Rows, run: Run, step: core.Step, itemized: bool
+    ended: Rows, run: Run, step: core.Step, itemized: bool
 ) -> tuple[Ints, Keys, Floats, Floats | None]:
     """The rows that ended or stopped, merged by origin and next state."""
     space = ended.world.space
@@ -82,7 +82,7 @@ def _outcomes(
         try:
             keys = ended[core.UNWRITTEN] + space.encode(ended, step.writes)
         except Fault as fault:
-            raise fault.locate(at, ended[ORIGIN]) from None
+            raise fault.locate(step.at, ended[ORIGIN]) from None
         parts.append(ended.bind({KEY: keys}))
     sizes = [part.size for part in parts]
     size = sum(sizes)

@@ -12,6 +12,7 @@ from mdpkit.language.lowering.liveness import plan
 from mdpkit.language.lowering.statements import Statements
 from mdpkit.language.lowering.tables import Table
 from mdpkit.language.reading import tree
+from mdpkit.language.source import Place
 
 
 class Actions:
@@ -36,7 +37,7 @@ class Actions:
                 self._scope.report(argument.at, f"there are two arguments `{argument.text}`")
             clauses.append(core.Clause(statements.local(argument, names), items))
         test = lower(guard, names) if guard else None
-        step = self._step(statements.block(body, names), statements)
+        step = self._step(name.at, statements.block(body, names), statements)
         shown = tuple(core.Slot(name.at, clause.slot) for clause in clauses)
         ways = statements.directions or {name.text if name.text in DIRECTIONS else None}
         direction = next(iter(ways)) if len(ways) == 1 else None
@@ -60,26 +61,28 @@ class Actions:
                 )
                 self._scope.report(at, f"`{text}` is not a direction", mend)
             chosen = core.Assign(at, way.name, core.Literal(at, self._scope.intern(text)))
-            yield core.Action(at, text, (), None, (), self._step((chosen, *body), statements), text)
+            yield core.Action(
+                at, text, (), None, (), self._step(at, (chosen, *body), statements), text
+            )
 
     def of_table(self, table: Table) -> core.Action:
         choice, label, body = table.action()
-        step = self._step(body, Statements(self._expressions))
+        step = self._step(label.at, body, Statements(self._expressions))
         return core.Action(label.at, "", (choice,), None, (label,), step)
 
     def start(self, start: tree.Start) -> core.Step:
         statements = Statements(self._expressions, is_start=True)
-        return self._planned(statements.block(start.body, {}), statements)
+        return self._planned(start.at, statements.block(start.body, {}), statements)
 
-    def _step(self, body: core.Block, statements: Statements) -> core.Step:
+    def _step(self, at: Place, body: core.Block, statements: Statements) -> core.Step:
         body += self._each_step
         if self._grid:
             jumps = statements.jumps or self._after.jumps
             body = self._grid.around(body, jumps, self._arrivals, self._insteads)
-        return self._planned(body, statements, self._after, self._tiles)
+        return self._planned(at, body, statements, self._after, self._tiles)
 
-    def _planned(self, body: core.Block, *parts: Statements) -> core.Step:
+    def _planned(self, at: Place, body: core.Block, *parts: Statements) -> core.Step:
         placed = [part.placed for part in parts if part.placed]
         if self._grid and placed:
             body += (self._grid.not_on_wall(placed[-1]),)
-        return plan(body, self._variables)
+        return plan(at, body, self._variables)

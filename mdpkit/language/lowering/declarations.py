@@ -107,7 +107,7 @@ class _Model:
             changes=tuple(map(self._change, self._all(tree.Change))),
             properties=tuple(map(self._property, self._all(tree.Claim))),
             grid=grid.summary() if grid else None,
-            table=table.summary if table else None,
+            table=table.summary() if table else None,
             symbols=tuple(self.scope.symbols),
         )
 
@@ -150,7 +150,7 @@ class _Model:
         """A `let` or a `def` that nothing uses must still be right."""
         for definition in self._all(tree.Definition):
             self.expressions.function(definition, definition.name)
-        for name, signature, body in self._all(tree.Procedure):
+        for _, signature, body in self._all(tree.Procedure):
             statements = Statements(self.expressions)
             names: dict[str, str] = {}
             for argument in signature:

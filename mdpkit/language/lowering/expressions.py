@@ -189,9 +189,9 @@ class Expressions:
         at, operator, operands = node
         if operator == "not in":
             return apply(at, "not", self.lower(node._replace(operator="in"), names))
-        if operator == "in" and isinstance(ends := operands[1], tree.Operation):
-            if ends.operator == "..":
-                operator, operands = "between", (operands[0], *ends.operands)
+        match operator, operands:
+            case "in", (value, tree.Operation(_, "..", ends)):
+                operator, operands = "between", (value, *ends)
         lowered = tuple(self.lower(operand, names) for operand in operands)
         if operator in ("and", "or"):
             return _hoisted(core.Logic(at, operator, lowered))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import TypeAlias
 
 from mdpkit.language import program as core
+from mdpkit.language.source import Place
 
 Slots: TypeAlias = frozenset[str]
 
@@ -99,7 +100,7 @@ def _annotate(block: core.Block, live: Slots) -> core.Block:
     return tuple(reversed(backwards))
 
 
-def plan(body: core.Block, variables: Set[str]) -> core.Step:
+def plan(at: Place, body: core.Block, variables: Set[str]) -> core.Step:
     """Split a whole step at its first draw."""
     writes = _writes(body) & variables
     at_end = writes | {core.UNWRITTEN}
@@ -109,4 +110,4 @@ def plan(body: core.Block, variables: Set[str]) -> core.Step:
     # Looking for pairs that agree does not pay before a few coin flips.
     flips = sum(isinstance(statement, core.Chance) for statement in statements_in(random))
     shared = in_between if flips > 3 or _has(random, core.Draw, core.While) else None
-    return core.Step(_annotate(certain, in_between), shared, _annotate(random, at_end), writes)
+    return core.Step(at, _annotate(certain, in_between), shared, _annotate(random, at_end), writes)

@@ -22,7 +22,7 @@ _MOST_FINDINGS = 20
 
 
 class Scope:
-    """Values, calls and actions each have a namespace. `symbols` numbers the names that are values."""
+    """Values, calls and actions each have a namespace. `symbols` numbers the names in sets."""
 
     def __init__(self) -> None:
         self.values: dict[str, tree.Parameter | tree.Definition | tree.Variable | Place] = {}

@@ -15,7 +15,7 @@ from mdpkit.language.lowering.expressions import Expressions, apply
 from mdpkit.language.reading import tree
 from mdpkit.language.running.domains import Members
 from mdpkit.language.running.grouping import group
-from mdpkit.language.running.values import Lists, concatenate, column
+from mdpkit.language.running.values import Lists, column, concatenate
 from mdpkit.language.source import Place, Source
 
 
@@ -40,7 +40,7 @@ class Table:
         codes = self._domain.codes(states)[0]
         self._code_of = dict(zip(mentions, codes.tolist(), strict=True))
         places = list(mentions.values())
-        self.summary = core.Table([places[k] for k in np.argsort(codes).tolist()])
+        self._mentions = [places[k] for k in np.argsort(codes).tolist()]
 
         pair_of: dict[tuple[str, str], int] = {}
         pairs = np.array([pair_of.setdefault(row[1:3], len(pair_of)) for row in rows])
@@ -52,14 +52,22 @@ class Table:
             expressions.scope.actions.setdefault(row.action, row.at)
         self._labels = self._values([row.action for row in self._pairs])
 
+    def summary(self) -> core.Table:
+        start = np.zeros(self._domain.size)
+        for mark in self._marks:
+            if mark.word == "start":
+                start[self._codes([state.text for state in mark.states])] = mark.weight
+        return core.Table(self._mentions, start if start.any() else None)
+
     def variable(self) -> core.Variable:
-        members, starts = self._domain.members, np.unique(self._marked("start"))
-        listed = self._list(members[starts]) if len(starts) else None
-        return core.Variable(self._at, "state", self._list(members), starts=listed)
+        return core.Variable(self._at, "state", self._list(self._domain.members))
 
     def terminal(self) -> core.Expression:
         mask = np.zeros(self._domain.size, bool)
-        mask[self._marked("terminal")] = True
+        ends = [
+            state.text for word, states, _ in self._marks if word == "terminal" for state in states
+        ]
+        mask[self._codes(ends)] = True
         return self._item(mask, self._state())
 
     def action(self) -> tuple[core.Clause, core.Expression, core.Block]:
@@ -90,11 +98,6 @@ class Table:
 
     def _codes(self, states: Sequence[str]) -> Ints:
         return np.array([self._code_of[state] for state in states], np.int64)
-
-    def _marked(self, word: str) -> Ints:
-        return self._codes(
-            [s.text for mark in self._marks if mark.word == word for s in mark.states]
-        )
 
     def _state(self) -> core.Expression:
         at = self._at

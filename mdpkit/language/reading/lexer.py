@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator
 from typing import Any, NamedTuple
 
 from mdpkit import limits
@@ -31,7 +31,7 @@ class Token(NamedTuple):
 class Vocabulary:
     """The terminals of the grammar: one pattern for all, and the type of each fixed text."""
 
-    def __init__(self, terminals: Sequence[Any]) -> None:
+    def __init__(self, terminals: Collection[Any]) -> None:
         self.types = {t.pattern.value: t.name for t in terminals if t.pattern.type == "str"}
         signs = sorted((text for text in self.types if not text.isalpha()), key=len, reverse=True)
         kinds = {

@@ -56,7 +56,8 @@ def _drawn(place: Place) -> Map:
 
 def _rows(place: Place) -> list[Place]:
     """Each line, without the common indentation, trailing spaces and blank lines at the ends."""
-    starts, texts, position = [], [], place.start
+    texts: list[str] = []
+    starts, position = [], place.start
     for line in place.text.split("\n"):
         if texts or line.strip():
             starts.append(position)
@@ -67,7 +68,7 @@ def _rows(place: Place) -> list[Place]:
     # A first row right after the quotes has no indentation to compare.
     inline = bool(starts) and starts[0] == place.start > 0 and texts[0][0] not in " \t"
     margins = [text[: len(text) - len(text.lstrip())] for text in texts[inline:] if text]
-    margin = len(os.path.commonprefix(margins))
+    margin = len(os.path.commonprefix(margins))  # noqa: RUF071 (these are no paths)
     return [
         Place(place.source, start + (margin if text and i >= inline else 0), start + len(text))
         for i, (start, text) in enumerate(zip(starts, texts, strict=True))

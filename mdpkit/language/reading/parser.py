@@ -61,7 +61,7 @@ def _parse(place: Place, start: str) -> Any:
             from mdpkit.language.reading import mistakes
 
             texts = {name: text for text, name in vocabulary.types.items()}
-            expected = {texts.get(name, name) for name in parser.accepts()}
+            expected = {texts.get(name, name) for name in parser.accepts()}  # type: ignore[no-untyped-call]
             foreign = mistakes.other_format(place) if start == "model" else None
             error = _SyntaxError(foreign or mistakes.explain(token, expected, lexer))
             error.resume = place.end if foreign or token.type == "OTHER" else token.at.start - 1

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 
+from mdpkit.core.names import NO_ACTION
+from mdpkit.core.rows import SUM_TOLERANCE
 from mdpkit.errors import ModelError, did_you_mean
 from mdpkit.language.reading.parser import parse_expression
 from mdpkit.language.reading.plain_rows import plain_number
-from mdpkit.language.reading.tree import Cell, Mark, Row
+from mdpkit.language.reading.tree import Cell, Mark, Name, Row
 from mdpkit.language.source import Place, Source
 
 _NAMES = ("state", "action", "next")
-_NUMBERS = {"prob": 1.0, "reward": 0.0, "cost": 0.0}
+_NUMBERS = {"prob": 1.0, "reward": 0.0, "cost": 0.0, "start": 0.0}
 _SYNONYMS = {"nextstate": "next", "probability": "prob"}
 _LAYOUT = "the columns are state, action, next, prob, and reward or cost"
 
 
 def read_sheet(source: Source) -> list[Row | Mark]:
+    """A row `s,-,s` makes `s` terminal; a column `start` holds the chance of starting in `s`."""
     header, delimiter = _header(source)
     records = _records(header, delimiter)
     _, titles = next(records)
     columns = _columns(header, titles)
     cells = _Cells(decimal_comma=delimiter == ";")
-    rows: list[Row | Mark] = []
+    lines: list[Row | Mark] = []
+    starts: dict[str, Mark] = {}
     for at, fields in records:
         if fields == titles:
             continue
@@ -33,18 +38,35 @@ def read_sheet(source: Source) -> list[Row | Mark]:
             mend = "a cell that holds a comma, such as 0,5, needs quotes"
             message = f"this row has {len(fields)} cells, but the header has {len(titles)}"
             raise at.error(message, help=mend if delimiter == "," else None)
-        fields += [""] * (len(titles) - len(fields))
-        state, action, following = names = [fields[columns[name]] for name in _NAMES]
-        if not all(names):
-            raise at.error(f"this row has no `{_NAMES[names.index('')]}`")
-        numbers = [
-            cells.read(fields[columns[name]], at)
-            if name in columns and fields[columns[name]]
-            else x
-            for name, x in _NUMBERS.items()
-        ]
-        rows.append(Row(at, state, action, following, *numbers))
-    return rows
+        given = {name: fields[k] for name, k in columns.items() if k < len(fields) and fields[k]}
+        state, action, following = (_name(given, name, at) for name in _NAMES)
+        prob, reward, cost, start = (
+            cells.read(given[name], at) if name in given else blank
+            for name, blank in _NUMBERS.items()
+        )
+        if (action, following, prob, reward, cost) == (NO_ACTION, state, 1, 0, 0):
+            lines.append(Mark("terminal", (Name(at, state),)))
+        else:
+            lines.append(Row(at, state, action, following, prob, reward, cost))
+        if start != 0:
+            if not isinstance(start, float) or start < 0:
+                raise at.error(f"`start` must be a probability, not `{given['start']}`")
+            if starts.setdefault(state, Mark("start", (Name(at, state),), start)).weight != start:
+                raise at.error(f"an earlier row gives `{state}` another `start`")
+    if (
+        starts
+        and abs((total := math.fsum(mark.weight for mark in starts.values())) - 1) > SUM_TOLERANCE
+    ):
+        raise header.error(f"the column `start` sums to {total:.12g}, not 1")
+    return [*lines, *starts.values()]
+
+
+def _name(given: dict[str, str], column: str, row: Place) -> str:
+    if column not in given:
+        raise row.error(f"this row has no `{column}`")
+    # An apostrophe keeps a spreadsheet from running a name such as =1+1.
+    name = given[column]
+    return name[1:] if name[0] == "'" and re.match(r"'+[-=+@]", name) else name
 
 
 def _column_name(title: str) -> str:

@@ -223,10 +223,11 @@ class Row(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """`start a, b` or `terminal a, b`."""
+    """`start a, b` or `terminal a, b`. A CSV file may give a start state its own `weight`."""
 
     word: str
     states: tuple[Name, ...]
+    weight: float = 1.0
 
 
 class Table(NamedTuple):

@@ -1,4 +1,4 @@
-"""The distributions. Each takes the number of rows and its arguments, and lists what can be drawn."""
+"""The distributions. Each takes the number of rows and its arguments, and lists its outcomes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.rows import EPSILON, SUM_TOLERANCE
-from mdpkit.core.types import Floats, Ints
+from mdpkit.core.types import Ints
 from mdpkit.language.running import arithmetic
 from mdpkit.language.running.arithmetic import integer, number
 from mdpkit.language.running.faults import Fault, holds, require
@@ -72,7 +72,7 @@ def _uniform(size: int, items: Value) -> Drawn:
     return Drawn(rows, values, take(1 / length(items), rows))
 
 
-def _indices(size: int, items: Value, check: Callable[[Value], Value]) -> tuple[Drawn, Floats]:
+def _indices(size: int, items: Value, check: Callable[[Value], Value]) -> tuple[Drawn, Value]:
     """Each index of a list whose item is not 0, and the sum of each row's items."""
     rows, entries = _outcomes(items, size)
     try:

@@ -109,7 +109,8 @@ class Run:
 
     def _if(self, node: core.If, rows: Rows) -> Rows:
         parts, indices = [], []
-        left, positions = rows, None
+        left = rows
+        positions: Any = None
         for test, body in node.arms:
             holds = True if test is None else evaluate_as(truth, test, left)
             count = np.count_nonzero(holds) if isinstance(holds, np.ndarray) else left.size * holds

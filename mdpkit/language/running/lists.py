@@ -1,4 +1,4 @@
-"""What can be done with lists, ranges and sets. A function that takes `size` needs the row count."""
+"""What can be done with lists, ranges and sets. `size` is the number of rows."""
 
 from __future__ import annotations
 

@@ -33,6 +33,9 @@ class Variable:
     def items(self, value: Value) -> tuple[Value, ...]:
         return (value,) if self.count is None else value
 
+    def codes_in(self, keys: Keys) -> Keys:
+        return (keys // self.stride % self.size).astype(np.int64)
+
     def accept(self, value: Value) -> Value:
         """What is stored if `value` is assigned; one value fills a whole array."""
         if self.count is None:

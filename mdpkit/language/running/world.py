@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys, Space
 from mdpkit.language.running.values import Lists, Value, column, take, to_python
-
-T = TypeVar("T")
 
 _BATCH = 1 << 16
 
@@ -48,10 +46,10 @@ class World:
                 raise
         return self._constants[node]
 
-    def value(self, node: core.Expression, check: Callable[[Value], T] = lambda v: v) -> T:
+    def value(self, node: core.Expression, check: Callable[[Value], Value] = lambda v: v) -> Value:
         """An expression that reads no slot. A fault, also of the `check`, is an error."""
         with self.running():
-            return evaluate_as(lambda value: check(take(value, 0)), node, self._one_row())  # type: ignore[no-any-return]
+            return evaluate_as(lambda value: check(take(value, 0)), node, self._one_row())
 
     def python(self, value: Value) -> Any:
         """A constant as a number, a bool, a string or a tuple."""
@@ -61,7 +59,11 @@ class World:
     @cached_property
     def space(self) -> Space:
         declared = [
-            (v.name, self.value(v.domain, domain_of), v.length and self.value(v.length, _length))
+            (
+                v.name,
+                self.value(v.domain, domain_of),
+                self.value(v.length, _length) if v.length else None,
+            )
             for v in self.program.variables
         ]
         return Space(declared, self.program.symbols)

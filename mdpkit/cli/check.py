@@ -1,0 +1,40 @@
+"""`mdpkit check`: a model's size, and what in it is probably not meant."""
+
+from mdpkit.cli import options
+from mdpkit.cli.terminal import aligned, show, show_json
+
+
+def check(
+    model: options.Model,
+    settings: options.Settings = None,
+    objective: options.ObjectiveText = None,
+    json: options.Json = False,
+) -> None:
+    """Compile a model, and report its size, dead ends, traps and idle parts."""
+    from mdpkit import loading
+    from mdpkit.language.review import review
+
+    if loading.locate(model).suffix.lower() in (".csv", ".umb"):
+        mdp, program = options.load_model(model, settings, objective), None
+    else:
+        source = loading.read(model)
+        mdp, program = source.compile(options.parameters(settings), objective), source.program
+    warnings = review(mdp, program)
+    sizes = {
+        "states": mdp.n_states,
+        "terminal_states": int(mdp.terminal.sum()),
+        "start_states": int((mdp.start > 0).sum()),
+        "pairs": mdp.n_pairs,
+        "transitions": mdp.transitions.nnz,
+    }
+    if json:
+        listed = [
+            {"message": each.message, "line": each.span and each.span.line, "notes": each.notes}
+            for each in warnings
+        ]
+        show_json({**sizes, "objective": str(mdp.objective), "warnings": listed})
+        return
+    rows = [(name.replace("_", " "), f"{size:,}") for name, size in sizes.items()]
+    show(aligned([*rows, ("objective", str(mdp.objective))]))
+    for warning in warnings:
+        show(f"\n{warning.render('warning')}")
