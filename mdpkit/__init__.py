@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mdpkit import formats as formats
+    from mdpkit import plot as plot
     from mdpkit.core.mdp import MDP as MDP
     from mdpkit.core.objectives import Average as Average
     from mdpkit.core.objectives import Discounted as Discounted
@@ -16,9 +18,15 @@ if TYPE_CHECKING:
     from mdpkit.errors import MdpError as MdpError
     from mdpkit.errors import ModelError as ModelError
     from mdpkit.errors import SolveError as SolveError
+    from mdpkit.formats.gymnasium import from_gymnasium as from_gymnasium
+    from mdpkit.formats.gymnasium import to_gymnasium as to_gymnasium
+    from mdpkit.loading import load as load
+    from mdpkit.loading import loads as loads
     from mdpkit.solvers import evaluate as evaluate
     from mdpkit.solvers import simulate as simulate
     from mdpkit.solvers import solve as solve
+    from mdpkit.sweeping import Sweep as Sweep
+    from mdpkit.sweeping import sweep as sweep
 
 # Each name is imported on first use, so that a job pays only for the libraries that it needs.
 _PUBLIC = {
@@ -35,7 +43,7 @@ _PUBLIC = {
     "loading": ["load", "loads"],
     "notebook": ["load_ipython_extension"],
     "solvers": ["evaluate", "simulate", "solve"],
-    "sweeping": ["sweep"],
+    "sweeping": ["Sweep", "sweep"],
     "verification": ["verify"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

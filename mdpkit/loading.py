@@ -19,11 +19,19 @@ def load(
     params: Mapping[str, Any] | None = None,
     objective: str | None = None,
 ) -> MDP:
-    """Compile a `.mdp` file or a bundled model.
+    """Compile a `.mdp` file or a bundled model, or read a `.umb` file or a `.csv` table.
 
     `params` sets parameters by name. `objective`, such as "maximize average", replaces the file's.
     """
-    return read(model).compile(params, objective)
+    path = locate(model)
+    if params or not _is_compiled(path):
+        return read(path).compile(params, objective)
+    if not isinstance(objective, str | None):
+        raise MdpError(f'objective takes text such as "maximize average", not {objective!r}')
+    from mdpkit.formats.table import read_table
+    from mdpkit.formats.umb import read_umb
+
+    return (read_umb if path.suffix.lower() == ".umb" else read_table)(path, objective)
 
 
 def loads(
@@ -35,7 +43,14 @@ def loads(
 
 def read(model: str | os.PathLike[str]) -> Model:
     """Parse and check a `.mdp` file or a bundled model, to compile it as often as needed."""
-    return Model.read(locate(model))
+    if _is_compiled(path := locate(model)):
+        mend = "use the `.mdp` file that it came from"
+        raise MdpError(Diagnostic(f"{path} has no parameters or properties", help=mend))
+    return Model.read(path)
+
+
+def _is_compiled(path: Path) -> bool:
+    return path.suffix.lower() in (".umb", ".csv")
 
 
 def locate(model: str | os.PathLike[str]) -> Path:

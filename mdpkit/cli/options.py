@@ -47,6 +47,12 @@ def _fault(path: Path, suffixes: tuple[str, ...]) -> str | None:
     return None if writable else "permission denied"
 
 
+def check_apart(model: str, path: Path | None) -> None:
+    """A model may be a `.csv` or `.umb` file itself, which its results must not replace."""
+    if path and path.exists() and os.path.exists(model) and path.samefile(model):  # noqa: PTH110
+        raise MdpError(f"cannot write {path}: it is the model")
+
+
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, or the name of a bundled model.")
 ]

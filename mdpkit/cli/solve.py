@@ -6,17 +6,10 @@ from typing import Annotated
 
 import typer
 
+import mdpkit
 from mdpkit.cli import options
 from mdpkit.cli.terminal import show, show_json
 
-Method = Annotated[
-    str,
-    typer.Option(
-        help="auto, value-iteration, policy-iteration, modified-policy-iteration, gauss-seidel "
-        "or linear-program."
-    ),
-]
-Tol = Annotated[float, typer.Option(help="The error bound to prove.")]
 MaxIterations = Annotated[int | None, typer.Option(help="Fail after this many iterations.")]
 TimeLimit = Annotated[float | None, typer.Option(help="Fail after this many seconds.")]
 All = Annotated[bool, typer.Option("--all", help="Print every state, however many.")]
@@ -26,8 +19,8 @@ def solve(
     model: options.Model,
     settings: options.Settings = None,
     objective: options.ObjectiveText = None,
-    method: Method = "auto",
-    tol: Tol = 1e-6,
+    method: options.Method = "auto",
+    tol: options.Tol = 1e-6,
     max_iterations: MaxIterations = None,
     time_limit: TimeLimit = None,
     everything: All = False,
@@ -36,13 +29,17 @@ def solve(
     json: options.Json = False,
 ) -> None:
     """Find the optimal values and policy."""
-    from mdpkit import solvers
     from mdpkit.cli.solution_text import solution_fields, solution_text
 
+    options.check_apart(model, csv)
     mdp = options.load_model(model, settings, objective)
-    solution = solvers.solve(
+    solution = mdpkit.solve(
         mdp, method=method, tol=tol, max_iterations=max_iterations, time_limit=time_limit
     )
+    if csv:
+        mdpkit.formats.write_csv(csv, solution.columns())
+    if plot:
+        mdpkit.plot.save(mdpkit.plot.overview(solution), plot)
     if json:
         show_json(solution_fields(solution))
     else:

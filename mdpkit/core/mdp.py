@@ -163,6 +163,11 @@ class MDP:
         matrix = self.transitions
         return predecessor_graph(self, owners(matrix.indptr), matrix.indices, matrix.data)
 
+    def _repr_html_(self) -> str:
+        from mdpkit.core.html import model_html
+
+        return model_html(self)
+
     def __repr__(self) -> str:
         return f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.objective}>"
 

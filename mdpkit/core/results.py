@@ -12,6 +12,7 @@ import numpy as np
 from mdpkit.core.arguments import whole_number
 from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Horizon
+from mdpkit.core.tables import Columns, Tabular, joined, state_columns
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import MdpError
 
@@ -38,7 +39,7 @@ class ActionValues:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Evaluation:
+class Evaluation(Tabular):
     """Values by state, each proven to be within its `errors` entry of the exact one.
 
     For `Average`, `values` is the gain and `bias` the advantage of starting in each state.
@@ -72,6 +73,25 @@ class Evaluation:
     def value(self, number: int | None = None, /, **variables: Any) -> float:
         """The value of one state, given by its variables or its number."""
         return float(self.values[self.mdp.index(number, **variables)])
+
+    @property
+    def significant_values(self) -> Floats:
+        """For showing: `values`, with 0 for each that its error does not tell from 0."""
+        return np.where(np.abs(self.values) <= self.errors, 0.0, self.values)
+
+    def columns(self, states: Ints | None = None) -> Columns:
+        """A row for each state, or for each of `states`: its variables and what was found."""
+        states = np.arange(self.mdp.n_states) if states is None else states
+        return joined(state_columns(self.mdp.names, states), self._findings(states), "state")
+
+    def _findings(self, states: Ints) -> Columns:
+        values: Columns = {"value": self.values[states]}
+        return values if self.bias is None else values | {"bias": self.bias[states]}
+
+    def _repr_html_(self) -> str:
+        from mdpkit.core.html import result_html
+
+        return result_html(self)
 
     def __repr__(self) -> str:
         try:
@@ -115,6 +135,10 @@ class Solution(Evaluation):
         """The label of each action of one state that is not provably worse than the best."""
         pairs = self.mdp.pairs(self.mdp.index(number, **variables))
         return list(self.mdp.names.labels(pairs)[self.action_values.best[pairs]])
+
+    def _findings(self, states: Ints) -> Columns:
+        taken = self.mdp.offsets[states] + self.policy[states]
+        return super()._findings(states) | {"action": self.mdp.names.labels(taken)}
 
     def stage(self, steps: int) -> Solution:
         """For `Horizon`: the solution once `steps` steps have been taken."""

@@ -1,5 +1,8 @@
-"""Models and results in the forms that other tools take."""
+"""Models and results in the forms that other tools take. `load` reads the files back."""
 
+from mdpkit.formats.arrays import to_arrays, to_pairs
+from mdpkit.formats.exporting import export
 from mdpkit.formats.sheets import write_csv
+from mdpkit.formats.table import to_table
 
-__all__ = ["write_csv"]
+__all__ = ["export", "to_arrays", "to_pairs", "to_table", "write_csv"]

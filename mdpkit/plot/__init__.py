@@ -1,6 +1,22 @@
-"""Pictures. Each function draws in the `ax` that it is given, or in a new figure, and returns it."""
+"""Pictures. A function draws in the `ax` that it is given, or in a new figure, and returns it."""
 
 from mdpkit.plot.canvas import save
+from mdpkit.plot.charts import convergence, policy, values
 from mdpkit.plot.curves import learning_curves
+from mdpkit.plot.diagrams import diagram
+from mdpkit.plot.maps import grid
+from mdpkit.plot.overviews import animate, overview
+from mdpkit.plot.sweeps import sweep
 
-__all__ = ["learning_curves", "save"]
+__all__ = [
+    "animate",
+    "convergence",
+    "diagram",
+    "grid",
+    "learning_curves",
+    "overview",
+    "policy",
+    "save",
+    "sweep",
+    "values",
+]

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colorbar import Colorbar
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from mdpkit.core.files import replacing
+from mdpkit.core.types import Floats
 from mdpkit.errors import MdpError
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#F0E442", "#999999")
 """Okabe and Ito's palette, which people with any common colour blindness can tell apart."""
 
 INK = "#222222"
-SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.03, 0.8, 256)))
-"""For amounts. It darkens steadily, but stops short of the colour of a wall."""
 
 SUFFIXES = (".png", ".svg", ".pdf")
 _DPI = 150
@@ -73,14 +68,16 @@ def style_chart(ax: Axes, x_title: str, y_title: str) -> None:
     ax.grid(color="#e8e8e8", linewidth=0.6)
 
 
-def colour_bar(ax: Axes, colours: ScalarMappable, title: str, width: float = 0.04) -> Colorbar:
-    """A key as tall as the axes, `width` as wide, that takes no room from their neighbours."""
-    beside = ax.inset_axes((1 + width, 0, width, 1))
-    bar = ax.figure.colorbar(colours, cax=beside, label=plain(title))
-    bar.outline.set_visible(False)  # type: ignore[operator]
-    return bar
-
-
-def ink_on(colours: NDArray[Any]) -> NDArray[np.str_]:
-    """For each of the RGBA `colours` (..., 4), one that can be read on it."""
-    return np.where(colours[..., :3] @ (0.3, 0.59, 0.11) > 0.5, INK, "#ffffff")
+def short_numbers(values: Floats) -> list[str]:
+    """About three digits of each value, with as many decimals in each if that loses none."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    form = ".3g"
+    if (sizes == sizes.round()).all() and (sizes < 1e5).all():
+        form = ".0f"
+    elif sizes.max() < 1e5:
+        decimals = max(2 - max(math.floor(math.log10(sizes.max())), 0), 0)
+        form = (
+            f".{decimals}f" if sizes.min() >= 10.0**-decimals else ".2g" if decimals > 1 else form
+        )
+    texts = (f"{value:{form}}" if value else "0" for value in values.tolist())
+    return [text.replace("inf", "∞").replace("e-0", "e-").replace("-", "−") for text in texts]

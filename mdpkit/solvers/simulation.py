@@ -13,6 +13,7 @@ from mdpkit.core.arguments import whole_number
 from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Average, Horizon, Reach
 from mdpkit.core.outcomes import running_sums
+from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.solvers.api import check_model, has_stages
 from mdpkit.solvers.policies import read_policy
@@ -26,7 +27,7 @@ _Z = 1.959963984540054
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Episodes:
+class Episodes(Tabular):
     """By episode: what the objective makes of it, its steps, and whether `max_steps` cut it off."""
 
     mdp: MDP
@@ -53,6 +54,10 @@ class Episodes:
             return max(float(centre - radius), 0.0), min(float(centre + radius), 1.0)
         radius = stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / np.sqrt(n) if n > 1 else np.inf
         return float(mean - radius), float(mean + radius)
+
+    def columns(self) -> Columns:
+        """A row for each episode."""
+        return {"return": self.returns, "length": self.lengths, "truncated": self.truncated}
 
     def __repr__(self) -> str:
         low, high = self.interval

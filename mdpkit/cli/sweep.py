@@ -1,0 +1,133 @@
+"""`mdpkit sweep`: solve over a grid of parameters, and show where the policy changes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import mdpkit
+from mdpkit import limits
+from mdpkit.cli import options
+from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.errors import Diagnostic, MdpError
+
+if TYPE_CHECKING:
+    from mdpkit.language import Model
+    from mdpkit.sweeping import Point, Sweep
+
+_INTERRUPTED = 130
+_DEFAULT_STEPS = 10
+_RANGE = re.compile(r"(.+?)\.\.(.+?)(?::(.+))?")
+
+Over = Annotated[
+    list[str],
+    typer.Option(
+        metavar="NAME[=VALUES]",
+        help="A parameter to sweep: rate=1,2,5 or size=2..9 or p=0..1:0.25, or its name alone for "
+        "the range that the model declares. May repeat.",
+    ),
+]
+
+
+def sweep(
+    model: options.Model,
+    over: Over,
+    settings: options.Settings = None,
+    objective: options.ObjectiveText = None,
+    method: options.Method = "auto",
+    tol: options.Tol = 1e-6,
+    scheduler: options.Scheduler = None,
+    csv: options.CsvFile = None,
+    plot: options.PlotFile = None,
+    json: options.Json = False,
+) -> None:
+    """Solve over a grid of parameters. Ctrl-C keeps the points that are finished."""
+    from mdpkit.loading import read
+
+    source = read(model)
+    grid = dict(_axis(source, text) for text in over)
+    if len(grid) < len(over):
+        raise MdpError("--over names a parameter twice")
+    how = {"objective": objective, "method": method, "tol": tol}
+    with options.executor(scheduler) as executor:
+        params = options.parameters(settings)
+        result = mdpkit.sweep(source, grid, params=params, executor=executor, **how)
+    solved = any(point.error is None for point in result.points)
+    if csv and result.points:
+        mdpkit.formats.write_csv(csv, result.columns())
+    if plot and solved:
+        mdpkit.plot.save(mdpkit.plot.sweep(result), plot)
+    if json:
+        show_json({"interrupted": result.interrupted, "points": list(map(asdict, result.points))})
+    else:
+        show(_report(result))
+    if result.interrupted:
+        raise typer.Exit(_INTERRUPTED)
+    if not solved:
+        raise MdpError("no point of this sweep could be solved")
+
+
+def _axis(model: Model, option: str) -> tuple[str, list[Any]]:
+    from mdpkit.language import parse_constant
+
+    name, equals, text = (part.strip() for part in option.partition("="))
+    declared = next((each for each in model.parameters if each.name == name), None)
+    origin = f"--over {name}"
+    if declared is None:
+        return name, []  # `sweep` says that there is no such parameter.
+    if not equals and declared.kind == "bool":
+        return name, [False, True]
+    if not text:
+        if equals or declared.range is None or declared.kind == "list":
+            raise MdpError(Diagnostic(f"{origin} needs values", help=f"write {origin}=1,2,5"))
+        return name, _range(origin, declared.kind == "integer", *declared.range)
+    if "[" in text:
+        return name, parse_constant(f"[{text}]", origin)
+    values: list[Any] = []
+    for item in text.split(","):
+        if ends := _RANGE.fullmatch(item):
+            numbers = [parse_constant(end, origin) for end in ends.groups() if end]
+            values += _range(origin, declared.kind == "integer", *numbers)
+        else:
+            values.append(parse_constant(item, origin))
+    return name, values
+
+
+def _range(origin: str, is_whole: bool, *numbers: Any) -> list[Any]:
+    """Both ends are included. Exact steps make 0.1 + 0.1 + 0.1 come out as 0.3."""
+    if not all(type(number) in (int, float) for number in numbers):
+        raise MdpError(f"{origin}: a range and its step must be numbers")
+    low, high, *given = (Fraction(str(number)) for number in numbers)
+    is_whole = (is_whole or bool(given)) and all(isinstance(number, int) for number in numbers)
+    step = given[0] if given else 1 if is_whole else (high - low) / _DEFAULT_STEPS or 1
+    if step <= 0 or high < low:
+        raise MdpError(f"{origin}: a range goes from low to high, in steps above 0")
+    limits.POINTS.check(count := (high - low) // step + 1, "this sweep")
+    return [(int if is_whole else float)(low + k * step) for k in range(count)]
+
+
+def _report(result: Sweep) -> str:
+    from mdpkit.core.names import describe_value
+
+    rows = [[*result.over, "start value", "states", "start action", "policy"]]
+    for point in result.points:
+        found = ["", "", "", f"failed: {point.error}"]
+        if point.error is None:
+            numbers = f"{point.start_value:.7g}", f"{point.states:,}"
+            found = [*numbers, point.start_action or "", _change(point)]
+        rows.append([*map(describe_value, point.params.values()), *found])
+    if not any(point.start_action for point in result.points):
+        rows = [[*row[:-2], row[-1]] for row in rows]
+    table = aligned(rows, ">" * (len(result.over) + 2))
+    return table + f"\n\ninterrupted after {len(result.points):,} points" * result.interrupted
+
+
+def _change(point: Point) -> str:
+    if not point.changed:
+        return "" if point.changed is None else "same"
+    more = f", and {point.changed - 1:,} more" if point.changed > 1 else ""
+    return f"{point.change}{more}"

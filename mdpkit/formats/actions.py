@@ -1,0 +1,53 @@
+"""Actions as other tools number them: one list for the whole model, not one for each state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.mdp import MDP
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Ints
+
+
+class Actions(NamedTuple):
+    """Pair `i` is `labels[codes[i]]`. No state has a label twice, and no label is unused."""
+
+    labels: tuple[str, ...]
+    codes: Ints
+
+    @classmethod
+    def distinct(cls, labels: Sequence[str], codes: Ints, offsets: Ints) -> Actions:
+        """Where a label is empty or a state repeats it, it gets the action's place: `send#1`."""
+        states = owners(offsets)
+        keys = states * np.int64(len(labels)) + codes
+        ordered = np.sort(keys)
+        unclear = np.array([not label for label in labels])[codes]
+        if (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+            unclear |= np.isin(states, repeated // len(labels))
+        pairs = np.flatnonzero(unclear)
+        places = pairs - offsets[states[pairs]]
+        kinds, which = np.unique(places * len(labels) + codes[pairs], return_inverse=True)
+        numbered = [
+            f"{labels[kind % len(labels)]}#{kind // len(labels)}" for kind in kinds.tolist()
+        ]
+        labels, codes = [*labels, *numbered], codes.astype(np.int32)
+        codes[pairs] = len(labels) - len(numbered) + which
+        return cls.used(labels, codes)
+
+    @classmethod
+    def used(cls, labels: Sequence[str], codes: Ints) -> Actions:
+        is_used = np.zeros(len(labels), bool)
+        is_used[codes] = True
+        renumbered = (np.cumsum(is_used) - 1).astype(np.min_scalar_type(len(labels)))
+        return cls(tuple(labels[code] for code in np.flatnonzero(is_used)), renumbered[codes])
+
+    @classmethod
+    def of(cls, mdp: MDP) -> Actions:
+        """A model's actions. The loop of a terminal state goes by some other state's action."""
+        names = mdp.names
+        labels, codes = cls.distinct(names.action_labels, names.action_codes, mdp.offsets)
+        codes[mdp.offsets[:-1][mdp.terminal]] = codes[mdp.offsets[mdp.terminal.argmin()]]
+        return cls.used(labels, codes)

@@ -1,0 +1,60 @@
+"""A model's arrays in the layouts of pymdptoolbox and QuantEcon. Both maximize, so costs negate."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from mdpkit import limits
+from mdpkit.core.mdp import MDP
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Csr, Floats, Ints
+from mdpkit.formats.actions import Actions
+from mdpkit.solvers.api import check_model
+
+
+class Arrays(NamedTuple):
+    """`P[a][s, s']` and `R[s, a]`, where action `a` is `labels[a]`."""
+
+    P: Any
+    R: Floats
+    labels: tuple[str, ...]
+
+
+class Pairs(NamedTuple):
+    """`P[i, s']` and `R[i]`, where row `i` is action number `actions[i]` of `states[i]`."""
+
+    P: Csr
+    R: Floats
+    states: Ints
+    actions: Ints
+
+
+def to_arrays(mdp: MDP, *, sparse: bool = False) -> Arrays:
+    """For pymdptoolbox and `MDP.from_arrays`. `P` is one array, or a list of sparse matrices.
+
+    Where a state lacks an action, it has a copy of its first one, so no optimal value changes.
+    """
+    check_model(mdp)
+    labels, codes = Actions.of(mdp)
+    limits.PAIRS.check(len(labels) * mdp.n_states, "with every action in every state, the model")
+    pairs = np.tile(mdp.offsets[:-1], (len(labels), 1))
+    pairs[codes, owners(mdp.offsets)] = np.arange(mdp.n_pairs)
+    entries = np.diff(mdp.transitions.indptr)[pairs].sum() if sparse else pairs.size * mdp.n_states
+    limits.TRANSITIONS.check(entries, f"as {'sparse' if sparse else 'dense'} arrays, the model")
+    rewards = mdp.objective.sign * mdp.rewards[pairs.T] + 0.0
+    if sparse:
+        # pymdptoolbox needs SciPy's older kind of matrix.
+        return Arrays([sp.csr_matrix(mdp.transitions[rows]) for rows in pairs], rewards, labels)
+    dense = mdp.transitions[pairs.ravel()].toarray()
+    return Arrays(dense.reshape(*pairs.shape, mdp.n_states), rewards, labels)
+
+
+def to_pairs(mdp: MDP) -> Pairs:
+    """For `MDP.from_pairs` and for QuantEcon's `DiscreteDP(R, P, discount, states, actions)`."""
+    check_model(mdp)
+    states = owners(mdp.offsets).astype(np.intp)
+    actions = np.arange(mdp.n_pairs) - mdp.offsets[states]
+    return Pairs(mdp.transitions.copy(), mdp.objective.sign * mdp.rewards + 0.0, states, actions)

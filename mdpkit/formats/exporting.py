@@ -1,0 +1,25 @@
+"""A compiled model to a file, in the format that the file's name says."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from mdpkit.core.mdp import MDP
+from mdpkit.errors import MdpError
+from mdpkit.formats.sheets import write_csv
+from mdpkit.formats.table import to_table
+from mdpkit.formats.umb import write_umb
+from mdpkit.solvers.api import check_model
+
+
+def export(mdp: MDP, path: str | os.PathLike[str]) -> None:
+    """Write `.umb`, for Storm and PRISM, or `.csv`, a table of transitions. `load` reads both."""
+    check_model(mdp)
+    match Path(path).suffix.lower():
+        case ".umb":
+            write_umb(mdp, path)
+        case ".csv":
+            write_csv(path, to_table(mdp))
+        case _:
+            raise MdpError(f"cannot write {path}: its name must end in .umb or .csv")

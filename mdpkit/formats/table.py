@@ -1,0 +1,64 @@
+"""A model as a table of transitions, in the columns that `table file` reads."""
+
+from __future__ import annotations
+
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.core.mdp import MDP
+from mdpkit.core.names import END, describe_value
+from mdpkit.core.rows import owners
+from mdpkit.core.tables import Columns, state_columns
+from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.formats.actions import Actions
+from mdpkit.language import Model
+from mdpkit.solvers.api import check_model
+
+
+def to_table(mdp: MDP) -> Columns:
+    """A row for each outcome of each pair. A state's first row has its chance to be the `start`."""
+    check_model(mdp)
+    outcomes, states = mdp.outcomes, _state_names(mdp)
+    labels, codes = Actions.distinct(mdp.names.action_labels, mdp.names.action_codes, mdp.offsets)
+    pairs = owners(outcomes.offsets)
+    start = np.full(len(pairs), np.nan)
+    start[outcomes.offsets[mdp.offsets[:-1]]] = np.where(mdp.start > 0, mdp.start, np.nan)
+    return {
+        "state": states[owners(mdp.offsets)][pairs],
+        "action": np.array(labels, object)[codes][pairs],
+        "next": states[outcomes.next_states],
+        "prob": outcomes.probabilities,
+        "cost" if mdp.objective.minimize else "reward": outcomes.rewards,
+        "start": start,
+    }
+
+
+def _state_names(mdp: MDP) -> NDArray[Any]:
+    """The value of a lone variable, else `row=0 col=1`."""
+    columns = state_columns(mdp.names, np.arange(mdp.n_states - (mdp.names.end is not None)))
+    if len(columns) == 1 and (values := next(iter(columns.values()))).dtype != bool:
+        if mdp.names.end is None:
+            return values
+        if END not in values.tolist():
+            return np.append(values.astype(object), END)
+    parts = [_terms(title, cells) for title, cells in columns.items()] or [repeat("()", 1)]
+    names = [*map(" ".join, zip(*parts, strict=True)), END]
+    return np.array(names[: mdp.n_states], object)
+
+
+def _terms(title: str, cells: NDArray[Any]) -> Any:
+    values = cells.tolist()
+    return map({v: f"{title}={describe_value(v)}" for v in set(values)}.__getitem__, values)
+
+
+def read_table(path: Path, objective: str | None) -> MDP:
+    if objective is None:
+        mend = 'give one, as in --objective "maximize discounted(0.9)"'
+        raise ModelError(Diagnostic(f"a table such as {path} has no objective", help=mend))
+    quote = "'" if '"' in path.name else '"'
+    model = Model(f"table file {quote}{path.name}{quote}", path=str(path), folder=path.parent)
+    return model.compile(None, objective)

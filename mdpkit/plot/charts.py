@@ -1,0 +1,190 @@
+"""Values and policies over a model's variables, and the way that a method came to them."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import CenteredNorm, ListedColormap, Normalize
+from matplotlib.ticker import MaxNLocator
+
+from mdpkit.core.mdp import MDP
+from mdpkit.core.results import Solution
+from mdpkit.core.rows import members
+from mdpkit.core.types import Floats, Ints
+from mdpkit.errors import MdpError
+from mdpkit.plot.canvas import COLOURS, INK, axes, style_chart
+from mdpkit.plot.frames import Result, Where, frame_of, history, states_where
+from mdpkit.plot.planes import Dimension, dimensions_of, heat_map, inscribe, paint
+from mdpkit.plot.scales import SHADES, colour_bar, shades
+
+_MOST_MARKERS = 60
+_MOST_VECTORS = 5000
+"""Past this many points, SVG and PDF files hold them as an image."""
+
+_SIGNED = ListedColormap(colormaps["RdBu_r"](np.linspace(0.15, 0.85, 255)))
+
+
+def values(
+    result: Result,
+    *,
+    ax: Axes | None = None,
+    where: Where = None,
+    step: int | None = None,
+    limits: tuple[float, float] | None = None,
+) -> Axes:
+    """The values as a curve or bars over one variable, or as a heat map over two.
+
+    `where` fixes further variables; with more than two left, states go by number. Terminal states
+    are left out. `step` picks an iterate or a snapshot, and `limits` are the ends of the scale.
+    """
+    frame = frame_of(result, step)
+    if frame.values is None:
+        raise MdpError("a model has no values until it is solved")
+    states = _live_states(frame.mdp, where)
+    *second, x = dimensions_of(frame.mdp, states)
+    ax = axes(ax)
+    if second:
+        heat_map(ax, second[0], x, frame.values[states], frame.value_title, limits)
+    else:
+        style_chart(ax, x.title, frame.value_title)
+        curve(ax, x, frame.values[states], COLOURS[0], bars=not x.is_numeric)
+        if limits:
+            ax.update_datalim([(x.positions[0], end) for end in limits])
+            ax.autoscale_view()
+    return _captioned(ax, frame.caption)
+
+
+def curve(ax: Axes, x: Dimension, heights: Floats, colour: Any, bars: bool = False) -> Any:
+    """Draw `heights` over `x` and give back the artist. An infinite one is a mark at the edge."""
+    order = np.argsort(x.codes, kind="stable")
+    positions, heights = x.positions[order], heights[order]
+    finite, is_few = np.where(np.isinf(heights), np.nan, heights), len(heights) <= _MOST_MARKERS
+    if bars and is_few:
+        artist: Any = ax.bar(positions, finite, 0.6, color=colour)
+    else:
+        (artist,) = ax.plot(positions, finite, "o-" if is_few else "-", color=colour, markersize=4)
+    for infinity, edge, marker in (np.inf, 1, "^"), (-np.inf, 0, "v"):
+        if (there := positions[heights == infinity]).size:
+            style: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            ax.plot(there, np.full(len(there), edge), marker, color=colour, **style)
+            ax.text(there[-1], edge, "  ∞" if edge else "  −∞", va="center", color=INK, **style)
+    x.label(ax.xaxis)
+    return artist
+
+
+def policy(
+    result: Result, *, ax: Axes | None = None, where: Where = None, step: int | None = None
+) -> Axes:
+    """All best actions over one variable, or the policy's action as a colour over two.
+
+    Actions such as `order(3)` go by their argument. `where` and `step` are as for `values`.
+    """
+    frame = frame_of(result, step)
+    if frame.best is None or frame.taken is None:
+        raise MdpError("only a solution or a run has a policy to draw")
+    mdp, states = frame.mdp, _live_states(frame.mdp, where)
+    *second, x = dimensions_of(mdp, states)
+    ax = axes(ax)
+    if second:
+        taken = frame.taken[states]
+        _action_map(ax, second[0], x, _actions(mdp, taken), frame.best[taken])
+    else:
+        pairs = members(mdp.offsets, states)
+        best = frame.best[pairs]
+        items = np.repeat(np.arange(len(states)), np.diff(mdp.offsets)[states])[best]
+        taken = pairs[best] == frame.taken[states[items]]
+        _action_points(ax, x, items, _actions(mdp, pairs[best]), taken)
+    return _captioned(ax, frame.caption)
+
+
+def _actions(mdp: MDP, pairs: Ints) -> Dimension:
+    """By their argument, if all are one action with a whole number; else by label."""
+    used, codes = np.unique(mdp.names.action_codes[pairs], return_inverse=True)
+    labels = [mdp.names.action_labels[code] for code in used.tolist()]
+    calls = [call for label in labels if (call := re.fullmatch(r"(\w+)\((-?\d{1,15})\)", label))]
+    if len(calls) == len(labels) and len({call[1] for call in calls}) == 1:
+        return Dimension(calls[0][1], np.array([int(call[2]) for call in calls]), codes)
+    return Dimension("action", np.array(labels, object), codes)
+
+
+def _action_points(ax: Axes, x: Dimension, items: Ints, action: Dimension, taken: Any) -> None:
+    style_chart(ax, x.title, action.title)
+    style: dict[str, Any] = {
+        "markersize": 5 if len(x.levels) <= _MOST_MARKERS else 3,
+        "rasterized": len(items) > _MOST_VECTORS,
+    }
+    points = np.column_stack([x.positions[items], action.positions])
+    ax.plot(*_thinned(points[taken]).T, "o", color=COLOURS[0], label="policy", zorder=3, **style)
+    if not taken.all():
+        ax.plot(*_thinned(points[~taken]).T, "x", color=COLOURS[1], label="tied with it", **style)
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, frameon=False)
+    x.label(ax.xaxis)
+    if len(action.levels):
+        action.label(ax.yaxis)
+    if not action.is_numeric:
+        ax.set_ylim(-0.5, max(len(action.levels), 1) - 0.5)
+
+
+def _thinned(points: Any) -> Any:
+    """Of many points that would fall on one pixel, one."""
+    if len(points) <= _MOST_VECTORS:
+        return points
+    pixels = ((points - points.min(axis=0)) / np.ptp(points, axis=0).clip(min=1) * 999).astype(int)
+    return points[np.unique(pixels @ (1000, 1), return_index=True)[1]]
+
+
+def _action_map(ax: Axes, y: Dimension, x: Dimension, action: Dimension, shown: Any) -> None:
+    amounts, count = action.positions.astype(float), len(action.levels)
+    if not action.is_numeric:
+        palette = ListedColormap(COLOURS[:count]) if count <= len(COLOURS) else colormaps["viridis"]
+        scale = ScalarMappable(Normalize(-0.5, count - 0.5), palette)
+    elif amounts.min() < 0 < amounts.max():
+        scale = ScalarMappable(CenteredNorm(0, abs(amounts).max() + 0.5), _SIGNED)
+    else:
+        scale = ScalarMappable(Normalize(amounts.min() - 0.5, amounts.max() + 0.5), SHADES)
+    paint(ax, y, x, shades(scale, amounts) * shown[:, None])
+    if action.is_numeric:
+        inscribe(ax, y, x, amounts, shown)
+    action.label(colour_bar(ax, scale, action.title).ax.yaxis)
+
+
+def convergence(*solutions: Solution, ax: Axes | None = None) -> Axes:
+    """How far each iterate is from the optimal values, for solutions that kept their iterates."""
+    ax = axes(ax)
+    for number, solution in enumerate(solutions):
+        finite = np.isfinite(solution.values)
+        errors = np.array(
+            [
+                abs(i.values[finite] - solution.values[finite]).max(initial=0)
+                for i in history(solution)
+            ]
+        )
+        # What lies within the solution's own error is not known, and 0 has no logarithm.
+        floor = max(solution.error_bound, 1e-16)
+        ax.semilogy(
+            errors.clip(min=floor),
+            "o-" if len(errors) <= _MOST_MARKERS else "-",
+            color=COLOURS[number % len(COLOURS)],
+            markersize=4,
+            label=solution.method.replace("-", " "),
+        )
+    style_chart(ax, "iterate", "largest error")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _live_states(mdp: MDP, where: Where) -> Ints:
+    states = states_where(mdp, where)
+    return live if (live := states[~mdp.terminal[states]]).size else states
+
+
+def _captioned(ax: Axes, caption: str) -> Axes:
+    if caption:
+        ax.set_title(caption, fontsize=10, loc="left")
+    return ax

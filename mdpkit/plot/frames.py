@@ -1,0 +1,105 @@
+"""What a picture shows of a model, a solution or a learner: one moment, in some of the states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mdpkit.core.arguments import whole_number
+from mdpkit.core.mdp import MDP
+from mdpkit.core.names import describe_state
+from mdpkit.core.objectives import Average, Reach
+from mdpkit.core.results import Evaluation, Iterate, Solution
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.learning import Run, Snapshot
+
+Result: TypeAlias = MDP | Evaluation | Run
+Where: TypeAlias = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`values` is by state. By pair, `best` masks the actions to show. `taken` is a pair by state."""
+
+    mdp: MDP
+    values: Floats | None = None
+    best: Mask | None = None
+    taken: Ints | None = None
+    caption: str = ""
+
+    @property
+    def value_title(self) -> str:
+        objective = self.mdp.objective
+        if isinstance(objective, Reach):
+            return "probability"
+        if isinstance(objective, Average):
+            return "cost per step" if objective.minimize else "gain per step"
+        return "expected cost" if objective.minimize else "value"
+
+
+def frame_of(result: Result, step: int | None = None) -> Frame:
+    """The end, or else moment number `step` of the result's `history`."""
+    if isinstance(result, Run) or step is not None:
+        moments = history(result)
+        last = len(moments) - 1
+        step = last if step is None else whole_number("step", step, 0, last)
+        return _moment(result, moments[step], step)
+    if isinstance(result, MDP):
+        return Frame(result)
+    if not isinstance(result, Evaluation):
+        raise MdpError(f"expected a model, a solution or a run, not {type(result).__name__}")
+    mdp, values = result.mdp, result.significant_values
+    if not isinstance(result, Solution):
+        return Frame(mdp, values)
+    return _acting(mdp, values, result.policy, result.action_values.best)
+
+
+def history(result: Result) -> Sequence[Iterate]:
+    """A solution's iterates, or a run's snapshots."""
+    moments = result.snapshots if isinstance(result, Run) else getattr(result, "iterates", ())
+    if not moments:
+        mend = 'keep them with `solve(mdp, method="value-iteration", keep_iterates=True)`'
+        raise MdpError(Diagnostic("this result has no iterates", help=mend))
+    return moments
+
+
+def _moment(result: Any, moment: Iterate, step: int) -> Frame:
+    if not isinstance(moment, Snapshot):
+        mdp = result.mdp
+        best = np.zeros(mdp.n_pairs, bool)
+        best[mdp.offsets[:-1] + moment.policy] = True
+        caption = f"{result.method.replace('-', ' ')}, iterate {step:,}"
+        return _acting(mdp, moment.values, moment.policy, best, caption)
+    mdp, states = moment.world, owners(moment.world.offsets)
+    best = moment.q == moment.values[states]
+    undecided = np.logical_and.reduceat(best, mdp.offsets[:-1]) & (np.diff(mdp.offsets) > 1)
+    caption = f"{result.agent.name}: episode {moment.episodes:,}, step {moment.steps:,}"
+    return _acting(mdp, moment.values, moment.policy, best & ~undecided[states], caption)
+
+
+def _acting(mdp: MDP, values: Floats, policy: Ints, best: Mask, caption: str = "") -> Frame:
+    """No action is shown where the episode is over, or where all are infinitely bad."""
+    hopeless = mdp.objective.sign * values == -np.inf
+    idle = mdp.terminal | getattr(mdp.objective, "target", False) | hopeless
+    best = best & ~np.repeat(idle, np.diff(mdp.offsets))
+    return Frame(mdp, values, best, mdp.offsets[:-1] + policy, caption)
+
+
+def states_where(mdp: MDP, where: Where) -> Ints:
+    """The states, `end` aside, whose variables have the given values."""
+    variables = {variable.name: variable for variable in mdp.names.variables}
+    chosen = np.ones(mdp.n_states - (mdp.names.end is not None), bool)
+    for name, value in (where or {}).items():
+        if name not in variables:
+            hint = did_you_mean(name, variables) or f"the variables are {', '.join(variables)}"
+            raise MdpError(Diagnostic(f"there is no variable `{name}`", help=hint))
+        for column, code in variables[name].columns(value):
+            chosen &= column == code
+    if not chosen.any():
+        raise MdpError(f"no state has {describe_state(where or {})}")
+    return np.flatnonzero(chosen)

@@ -1,0 +1,93 @@
+"""The picture that suits a result, still or moving."""
+
+from __future__ import annotations
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mdpkit.core import progress
+from mdpkit.core.arguments import real_number, whole_number
+from mdpkit.core.files import replacing
+from mdpkit.core.mdp import MDP
+from mdpkit.errors import MdpError
+from mdpkit.plot.canvas import Picture
+from mdpkit.plot.charts import policy, values
+from mdpkit.plot.diagrams import count_arrows, diagram
+from mdpkit.plot.frames import Result, Where, frame_of, history, states_where
+from mdpkit.plot.maps import grid
+from mdpkit.plot.mosaic import MOST_PANELS, panels_of
+from mdpkit.plot.scales import finite_range
+
+_CLEAR_STATES, _CLEAR_ARROWS = 8, 24
+_LAST_FRAME_SECONDS = 2
+
+
+def overview(result: Result, *, where: Where = None) -> Figure:
+    """What `--plot` draws: a map, a diagram of a few named states, or else values and policy."""
+    frame = frame_of(result)
+    mdp = frame.mdp
+    is_named = any(variable.symbols for variable in mdp.names.variables)
+    is_clear = is_named and mdp.n_states <= _CLEAR_STATES and count_arrows(mdp) <= _CLEAR_ARROWS
+    if mdp.grid is None and not where and (is_clear or frame.values is None):
+        return _figure(diagram(result))
+    return _still(result, mdp, where)
+
+
+def animate(
+    result: Result,
+    path: str | os.PathLike[str],
+    *,
+    where: Where = None,
+    frames: int = 50,
+    fps: float = 4,
+) -> None:
+    """Write a solution's iterates, or a run's snapshots, as a GIF of at most `frames` frames."""
+    from PIL import Image
+
+    moments, mdp = history(result), frame_of(result).mdp
+    milliseconds = 1000 / real_number("fps", fps, 0.1, 50)
+    if Path(path).suffix.lower() != ".gif":
+        raise MdpError(f"cannot write {path}: an animation's name ends in .gif")
+    steps = _spread(len(moments), whole_number("frames", frames, 2))
+    limits = finite_range(np.concatenate([moments[step].values for step in steps]))
+    with replacing(path) as scratch:
+        images = []
+        for step in steps:
+            progress.report("drawing", len(images) / len(steps))
+            figure, png = _still(result, mdp, where, step=step, limits=limits), io.BytesIO()
+            figure.savefig(
+                png, format="png", dpi=90, facecolor="white", bbox_inches=figure.bbox_inches
+            )
+            images.append(Image.open(png).convert("RGB"))
+        durations = [milliseconds] * (len(steps) - 1) + [1000 * _LAST_FRAME_SECONDS]
+        images[0].save(scratch, save_all=True, append_images=images[1:], duration=durations, loop=0)
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """At most `most` of `count` steps, closer together at first, where most happens."""
+    if count <= most:
+        return list(range(count))
+    shares = np.linspace(0, 1, most)
+    return list((np.arange(most) + np.round(shares**2 * (count - most))).astype(int).tolist())
+
+
+def _still(result: Result, mdp: MDP, where: Where, **moment: Any) -> Figure:
+    if mdp.grid is not None and len(panels_of(mdp, states_where(mdp, where))[1]) <= MOST_PANELS:
+        return _figure(grid(result, where=where, **moment))
+    if frame_of(result).best is None:
+        return _figure(values(result, where=where))
+    picture = Picture(11, 4.2)
+    left, right = picture.subplots(1, 2)
+    values(result, ax=left, where=where, **moment)
+    policy(result, ax=right, where=where, step=moment.get("step")).set_title("", loc="left")
+    return picture
+
+
+def _figure(ax: Any) -> Figure:
+    figure: Figure = ax.figure
+    return figure

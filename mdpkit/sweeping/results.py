@@ -1,0 +1,76 @@
+"""What `sweep` gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.core.names import describe_value
+from mdpkit.core.tables import Columns, Tabular, joined
+
+
+@dataclass(frozen=True)
+class Point:
+    """One setting of the swept parameters, at `index` in the grid. If it failed, `error` says why.
+
+    `start_action` is the policy's, if there is one start state. `changed` counts the states in
+    which the policy must change on the way from the point before, and `change` shows the first.
+    """
+
+    index: tuple[int, ...]
+    params: Mapping[str, Any]
+    start_value: float | None = None
+    error_bound: float | None = None
+    states: int | None = None
+    start_action: str | None = None
+    changed: int | None = None
+    change: str | None = None
+    error: str | None = None
+
+
+FINDINGS = ("start_value", "error_bound", "states", "start_action", "changed", "change", "error")
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Tabular):
+    """The `points` of the grid `over`, its last parameter moving fastest.
+
+    If Ctrl-C `interrupted` the sweep, they are those that were finished by then.
+    """
+
+    over: Mapping[str, tuple[Any, ...]]
+    points: tuple[Point, ...]
+    interrupted: bool = False
+
+    def columns(self) -> Columns:
+        """A row for each point."""
+        given = {name: _column([p.params[name] for p in self.points]) for name in self.over}
+        found = {name: _column([getattr(p, name) for p in self.points]) for name in FINDINGS}
+        return joined(given, found, "param")
+
+    def _repr_html_(self) -> str:
+        from mdpkit.core.html import table_html
+
+        return table_html(self, self.columns())
+
+    def __repr__(self) -> str:
+        failed = sum(point.error is not None for point in self.points)
+        changes = sum(bool(point.changed) for point in self.points)
+        return (
+            f"<Sweep over {', '.join(self.over)}: {len(self.points):,} points, {failed:,} failed, "
+            f"the policy changes at {changes:,}{'; interrupted' * self.interrupted}>"
+        )
+
+
+def _column(cells: list[Any]) -> NDArray[Any]:
+    """Numbers as numbers, masked where there is none; anything else as text."""
+    present = [cell for cell in cells if cell is not None]
+    if not present or not all(isinstance(cell, int | float) for cell in present):
+        return np.array([None if cell is None else describe_value(cell) for cell in cells], object)
+    numbers = np.array([present[0] if cell is None else cell for cell in cells])
+    absent = [cell is None for cell in cells]
+    return np.ma.MaskedArray(numbers, absent) if any(absent) else numbers
