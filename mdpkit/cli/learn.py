@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
-from itertools import product
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from mdpkit.cli.terminal import aligned, show, show_json
 from mdpkit.errors import Diagnostic, MdpError, did_you_mean
 
 if TYPE_CHECKING:
-    from mdpkit.learning import Agent, Curve, Run
+    from mdpkit.learning import Agent, Run
 
 _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
@@ -59,7 +59,7 @@ def learn(
     A run is 100 episodes by default, or 10,000 steps if the model has no terminal state.
     """
     import mdpkit
-    from mdpkit.learning import compare, curves_of
+    from mdpkit.learning import compare
 
     lists = {"alpha": alpha, "alpha_decay": alpha_decay, "epsilon": epsilon, "initial_q": initial_q}
     lists |= {"planning_steps": planning_steps, "memory": memory, "kappa": kappa, "theta": theta}
@@ -76,15 +76,14 @@ def learn(
             mdpkit.learn(mdp, one, runs=runs, seed=seed, executor=executor, **budget)
             for one in agents
         ]
-    curves = curves_of(results, measure)
     if csv:
         mdpkit.formats.write_csv(csv, compare(results, measure))
     if plot:
         mdpkit.plot.save(mdpkit.plot.learning_curves(results, measure=measure), plot)
     if json:
-        show_json(_fields(results, curves))
+        show_json(_fields(results, measure))
     else:
-        show(_report(results, curves))
+        show(_report(results, measure))
 
 
 def _agents(names: str, lists: Mapping[str, str]) -> list[Agent]:
@@ -127,7 +126,8 @@ def _flag(setting: str) -> str:
     return f"--{setting.replace('_', '-')}"
 
 
-def _fields(runs: Sequence[Run], curves: Sequence[Curve]) -> dict[str, Any]:
+def _fields(runs: Sequence[Run], measure: str | None) -> dict[str, Any]:
+    curves = [run.curve(measure) for run in runs]
     agents = [
         {"agent": run.agent.name, "settings": asdict(run.agent)}
         | {name: getattr(curve, name) for name in ("mean", "low", "high", "optimum")}
@@ -147,16 +147,20 @@ def _totals(run: Run) -> dict[str, Any]:
     }
 
 
-def _report(runs: Sequence[Run], curves: Sequence[Curve]) -> str:
+def _report(runs: Sequence[Run], measure: str | None) -> str:
     from mdpkit.learning import Estimate, labels
 
+    last = min(run.curve(measure, points=1).at[-1] for run in runs)
+    curves = [run.curve(measure, points=_ROWS, last=last) for run in runs]
     names, first = labels([run.agent for run in runs]), curves[0]
-    length = min(len(curve.mean) for curve in curves)
-    points = np.unique(np.linspace(0, length, _ROWS + 1).clip(min=1).astype(int)) - 1
     course = [[first.unit, *names, "optimum"]]
-    for i in points:
+    for i, (before, at) in enumerate(pairwise([0, *first.at])):
+        place = f"{at:,}" if first.unit == "step" or at == before + 1 else f"{before + 1:,}-{at:,}"
         means = [Estimate(curve.mean[i], curve.high[i] - curve.mean[i]) for curve in curves]
-        course += [[f"{i + 1:,}", *map(str, means), str(Estimate(first.optimum[i]))]]
+        # Where the world changes, one agent's n-th episode may be in another world than another's.
+        optima = sorted(curve.optimum[i] for curve in curves)
+        optimum = " to ".join(dict.fromkeys(str(Estimate(optima[end])) for end in (0, -1)))
+        course += [[place, *map(str, means), optimum]]
     ends = [["at the end", "greedy policy's value", "steps", "updates", "truncated episodes"]]
     for name, run in zip(names, runs, strict=True):
         ends += [[name, *(str(Estimate.of(total)) for total in _totals(run).values())]]

@@ -10,8 +10,9 @@ from mdpkit.learning.agents import (
     Sarsa,
     labels,
 )
+from mdpkit.learning.comparison import compare, curves_of
 from mdpkit.learning.curves import Curve, Estimate
-from mdpkit.learning.run import Run, Snapshot, compare, curves_of
+from mdpkit.learning.run import Run, Snapshot
 from mdpkit.learning.training import learn
 
 __all__ = [

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mdpkit.core.arguments import whole_number
 from mdpkit.core.statistics import margin_of_error
 from mdpkit.core.tables import Columns, Tabular
-from mdpkit.core.types import Floats, freeze
+from mdpkit.core.types import Floats, Ints, freeze
+
+CUMULATIVE = "cumulative reward"
 
 
 @dataclass(frozen=True)
@@ -37,31 +40,47 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Curve(Tabular):
-    """A `measure` at each `unit` (step or episode), counted from 1. `title` names it for people.
+    """A `measure`, which people call `title`, `at` some steps or episodes, counted from 1.
 
-    `low` and `high` bound the mean with 95% confidence, by Student's t; one run gives NaN.
+    A point by episode is the mean of all episodes since the last point. `low` and `high` bound the
+    mean over runs with 95% confidence, by Student's t; with one run they are NaN.
     """
 
     measure: str
     title: str
-    unit: str
+    at: Ints
     mean: Floats
     low: Floats
     high: Floats
     optimum: Floats
 
     def __post_init__(self) -> None:
-        freeze(self.mean, self.low, self.high, self.optimum)
+        freeze(self.at, self.mean, self.low, self.high, self.optimum)
 
     @classmethod
-    def of(cls, measure: str, title: str, unit: str, samples: NDArray[Any], best: Floats) -> Curve:
-        """From `samples` (runs, points)."""
+    def of(
+        cls, measure: str, title: str, samples: NDArray[Any], optimum: Floats, points: int | None
+    ) -> Curve:
+        """From `samples` (runs, n) and `optimum` (n,), at no more than `points` of the n."""
+        n = len(optimum)
+        points = n if points is None else min(n, whole_number("points", points, 1))
+        edges = np.arange(points + 1) * n // points
+        samples, optimum = (
+            y[..., edges[1:] - 1]
+            if measure == CUMULATIVE
+            else np.add.reduceat(y, edges[:-1], axis=-1) / np.diff(edges)
+            for y in (samples, optimum)
+        )
         mean, margin = samples.mean(axis=0), margin_of_error(samples)
-        return cls(measure, title, unit, mean, mean - margin, mean + margin, best)
+        return cls(measure, title, edges[1:], mean, mean - margin, mean + margin, optimum)
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.measure == CUMULATIVE else "episode"
 
     def columns(self) -> Columns:
         return {
-            self.unit: np.arange(1, len(self.mean) + 1),
+            self.unit: self.at,
             self.measure.replace(" ", "_"): self.mean,
             "low": self.low,
             "high": self.high,

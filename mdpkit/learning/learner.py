@@ -160,7 +160,7 @@ class Learner(NamedTuple):
 
     def revalue(self, world: World) -> None:
         """Value each state by the actions that `world` allows there."""
-        self.states["value"] = np.maximum.reduceat(self.q[world.pairs], world.offsets[:-1])
+        self.states["value"] = np.maximum.reduceat(world.by_row(self.q), world.offsets[:-1])
 
 
 def greedy(q: Floats, offsets: Ints) -> Ints:

@@ -103,7 +103,7 @@ class Life:
             steps, episodes = self._play(steps, min(episodes, to_snapshot))
         if task.until and episodes:
             world = timeline.worlds[self._era]
-            self._satisfied = bool(task.until(greedy(self._learner.q[world.pairs], world.offsets)))
+            self._satisfied = bool(task.until(greedy(world.by_row(self._learner.q), world.offsets)))
         if (steps if task.by_step else episodes) == to_snapshot and not self.over:
             self._moments.append(self._moment())
         kept = self._episodes * task.runs + len(self._moments) * len(self._learner.q)

@@ -19,8 +19,8 @@ from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import MdpError
-from mdpkit.learning.agents import Agent, Planner, labels
-from mdpkit.learning.curves import Curve
+from mdpkit.learning.agents import Agent, Planner
+from mdpkit.learning.curves import CUMULATIVE, Curve
 from mdpkit.learning.learner import greedy
 from mdpkit.learning.life import History, Moment, Task
 from mdpkit.learning.optimum import Optimum
@@ -157,26 +157,33 @@ class Run(Tabular):
         entries.sum_duplicates()
         return predecessor_graph(self.world, entries.row, entries.col, entries.data)
 
-    def curve(self, measure: str | None = None) -> Curve:
+    def curve(
+        self, measure: str | None = None, *, points: int | None = None, last: int | None = None
+    ) -> Curve:
         """The `"return"` or `"length"` by episode, or the `"cumulative reward"` by step.
 
-        The default is the last if there is one, else the first. It ends with the shortest run.
+        The default is the last if there is one, else the first. The curve ends with the shortest
+        run, or at step or episode `last`, and has at most `points` points.
         """
-        measure = measure or ("cumulative reward" if self.by_step else "return")
-        costs, discounted = self.mdp.objective.minimize, discount_of(self.mdp.objective) < 1
-        if measure == "cumulative reward":
-            samples = _shared_part(self.cumulative_reward)
-            title = "cumulative cost" if costs else measure
-            return Curve.of(measure, title, "step", samples, self._best.by_step(samples.shape[1]))
-        lengths = _shared_part(self.episode_lengths)
-        if measure == "length":
-            title, samples, best = "steps per episode", lengths, self._best.lengths
+        measure = measure or (CUMULATIVE if self.by_step else "return")
+        objective, best = self.mdp.objective, self._best
+        amount = "cost" if objective.minimize else "reward"
+        if measure == CUMULATIVE:
+            title, samples = f"cumulative {amount}", _shared_part(self.cumulative_reward)
+            optimum = best.by_step(samples.shape[1])
+        elif measure == "length":
+            title, samples = "steps per episode", _shared_part(self.episode_lengths)
+            optimum = best.by_episode(best.lengths, samples)
         elif measure == "return":
-            title = f"{'discounted' if discounted else 'total'} {'cost' if costs else 'reward'}"
-            samples, best = _shared_part(self.returns), self._best.returns
+            title = (
+                f"{'discounted' if discount_of(objective) < 1 else 'total'} {amount} per episode"
+            )
+            samples = _shared_part(self.returns)
+            optimum = best.by_episode(best.returns, _shared_part(self.episode_lengths))
         else:
-            raise MdpError(f"a curve shows return, length or cumulative reward, not {measure!r}")
-        return Curve.of(measure, title, "episode", samples, self._best.by_episode(best, lengths))
+            raise MdpError(f"a curve shows return, length or {CUMULATIVE}, not {measure!r}")
+        last = None if last is None else whole_number("last", last, 1)
+        return Curve.of(measure, title, samples[:, :last], optimum[:last], points)
 
     def columns(self) -> Columns:
         """The default curve, as the columns of a table."""
@@ -199,7 +206,7 @@ class Run(Tabular):
 
     def _q(self, moment: Moment, era: int) -> Floats:
         world = self._task.timeline.worlds[era]
-        return world.sign * moment.q[world.pairs] + 0.0
+        return world.sign * world.by_row(moment.q) + 0.0
 
     def _snapshot(self, moment: Moment) -> Snapshot:
         world, q = eras(self.mdp)[1][moment.era], self._q(moment, moment.era)
@@ -207,24 +214,6 @@ class Run(Tabular):
         values = q[world.offsets[:-1] + policy]
         freeze(q, policy, values)
         return Snapshot(values, policy, q, world, moment.steps, moment.episodes)
-
-
-def curves_of(runs: Sequence[Run], measure: str | None = None) -> list[Curve]:
-    """The curves of several agents, which must measure the same thing."""
-    if not runs or not all(isinstance(run, Run) for run in runs):
-        raise MdpError("expected one or more results of `learn`")
-    curves = [run.curve(measure) for run in runs]
-    if len(titles := sorted({curve.title for curve in curves})) > 1:
-        raise MdpError(f"these curves cannot be compared: they show {' and '.join(titles)}")
-    return curves
-
-
-def compare(runs: Sequence[Run], measure: str | None = None) -> Columns:
-    """The curves of several agents as one table, one under another, with a column `agent`."""
-    tables = [curve.columns() for curve in curves_of(runs, measure)]
-    names = np.array(labels([run.agent for run in runs]), object)
-    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    return {"agent": names.repeat([len(table["optimum"]) for table in tables])} | columns
 
 
 def _rows(rows: Sequence[Any]) -> NDArray[Any]:

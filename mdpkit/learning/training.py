@@ -66,7 +66,8 @@ def learn(
         snapshot_every=_count("snapshot_every", snapshot_every),
     )
     points = 0 if until else min(task.steps, task.episodes)
-    limits.RECORDS.check(task.runs * (mdp.n_pairs + points), "this experiment")
+    snapshots = points // task.snapshot_every * mdp.n_pairs
+    limits.RECORDS.check(task.runs * (mdp.n_pairs + points) + snapshots, "this experiment")
     limits.RUNS.check(task.runs, "this experiment")
     return Run(mdp, task, _on_executor(task, executor) if executor else _on_threads(task))
 

@@ -46,6 +46,10 @@ class World(NamedTuple):
     discount: float
     sign: float
 
+    def by_row(self, q: Floats) -> Floats:
+        """This world's part of an array by the learner's pairs, in its own order."""
+        return q[self.pairs] if self.renumbered else q
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:

@@ -9,52 +9,50 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mdpkit.core.types import Floats
-from mdpkit.learning import Run, curves_of, labels
+from mdpkit.learning import Curve, Run, curves_of, labels
 from mdpkit.plot.canvas import COLOURS, INK, axes, style_chart
 
-_MOST_POINTS = 1000
-_STYLES = list(product(["-", "-.", (0, (1, 1))], COLOURS))
+_STYLES = list(product(["-", "-.", ":"], COLOURS))
 
 
 def learning_curves(
-    runs: Run | Sequence[Run], *, ax: Axes | None = None, measure: str | None = None
+    runs: Run | Sequence[Run],
+    *,
+    ax: Axes | None = None,
+    measure: str | None = None,
+    points: int | None = 100,
 ) -> Axes:
-    """Draw `run.curve(measure)` for one run or several. A curve by step marks the world's changes.
+    """Draw `run.curve(measure, points=points)` for one result of `learn`, or for several.
 
-    A long curve is drawn as its means over blocks of neighbouring points.
+    A curve by step also shows where the world changes.
     """
     runs = list(runs) if isinstance(runs, Sequence) else [runs]
-    curves = curves_of(runs, measure)
+    curves, names = curves_of(runs, measure, points), labels([run.agent for run in runs])
     ax = axes(ax)
-    for curve, label, (dashes, colour) in zip(
-        curves, labels([r.agent for r in runs]), cycle(_STYLES)
-    ):
-        x, mean, low, high = _thinned(curve.mean, curve.low, curve.high)
-        marker = "o" if len(x) == 1 else None
-        ax.plot(x, mean, color=colour, linestyle=dashes, linewidth=1.5, marker=marker, label=label)
-        ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-    longest = max(curves, key=lambda curve: len(curve.mean))
-    ax.plot(*_thinned(longest.optimum), "--", color=INK, linewidth=1, label="optimal policy")
+    for curve, name, (dashes, colour) in zip(curves, names, cycle(_STYLES)):
+        marker = "o" if len(curve.at) == 1 else ""
+        ax.plot(curve.at, curve.mean, marker + dashes, color=colour, linewidth=1.5, label=name)
+        ax.fill_between(curve.at, curve.low, curve.high, color=colour, alpha=0.2, linewidth=0)
+    longest = max(curves, key=lambda curve: curve.at[-1])
+    _draw_optima(ax, curves, longest)
     if longest.unit == "step":
-        changes = {change.steps for run in runs for change in run.mdp.changes}
-        for number, step in enumerate(sorted(s for s in changes if 0 < s < len(longest.mean))):
-            ax.axvline(
-                step,
-                color=INK,
-                linestyle=":",
-                linewidth=0.8,
-                label=None if number else "the world changes",
-            )
+        steps = {c.steps for run in runs for c in run.mdp.changes if 0 < c.steps < longest.at[-1]}
+        for step in steps:
+            label = "the world changes" if step == min(steps) else None
+            ax.axvline(step, color=INK, linestyle=":", linewidth=0.8, label=label)
     style_chart(ax, longest.unit, longest.title)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.legend(frameon=False, fontsize=9)
+    ax.legend(edgecolor="none", fontsize=9)
     return ax
 
 
-def _thinned(*series: Floats) -> list[Floats]:
-    """The position, from 1, and each series, as means over at most `_MOST_POINTS` blocks."""
-    n_points = len(series[0])
-    firsts = np.arange(0, n_points, -(-n_points // _MOST_POINTS))
-    sizes = np.diff(firsts, append=n_points)
-    return [np.add.reduceat(y, firsts) / sizes for y in (np.arange(1.0, n_points + 1), *series)]
+def _draw_optima(ax: Axes, curves: list[Curve], longest: Curve) -> None:
+    """One line, unless the runs lived in different worlds; then one in each agent's colour."""
+    if all(
+        np.allclose(c.optimum, np.interp(c.at, longest.at, longest.optimum), atol=0) for c in curves
+    ):
+        ax.plot(longest.at, longest.optimum, "--", color=INK, linewidth=1, label="optimal policy")
+        return
+    for curve, (_, colour) in zip(curves, cycle(_STYLES)):
+        ax.plot(curve.at, curve.optimum, "--", color=colour, linewidth=1)
+    ax.plot([], "--", color=INK, linewidth=1, label="optimal policy")

@@ -18,6 +18,20 @@ def test_the_band_is_students():
     assert (curve.low, curve.high) == (pytest.approx(low), pytest.approx(high))
 
 
+def test_fewer_points_average_episodes_and_pick_steps():
+    run = mdpkit.learn(MAZE, DynaQ(), episodes=10, runs=4)
+    curve, late = run.curve("length", points=3), run.episode_lengths[:, 6:].mean(axis=1)
+    assert curve.at.tolist() == [3, 6, 10]
+    assert (curve.low[2], curve.high[2]) == pytest.approx(
+        stats.t.interval(0.95, 3, late.mean(), stats.sem(late))
+    )
+    run = mdpkit.learn(MAZE, DynaQ(), steps=5000)
+    assert (
+        run.curve(points=2, last=4000).mean.tolist()
+        == run.cumulative_reward[0, [1999, 3999]].tolist()
+    )
+
+
 def test_one_run_has_no_band():
     curve = mdpkit.learn(MAZE, QLearning(), episodes=3).curve()
     assert np.isnan([curve.low, curve.high]).all()

@@ -67,7 +67,7 @@ def test_costs_are_minimized_and_reported_as_costs():
     assert run.q.tolist() == [[1, 5, 0]]
     assert run.policy.tolist() == [[0, 0]]
     assert run.returns.sum() == 9 * 1 + 5
-    assert run.curve().title == "total cost"
+    assert run.curve().title == "total cost per episode"
 
 
 def test_sarsa_walks_further_from_the_cliff_than_q_learning():

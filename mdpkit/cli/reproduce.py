@@ -1,0 +1,64 @@
+"""`mdpkit reproduce`: the textbook experiments, each to a picture and its numbers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mdpkit.cli import options
+from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.errors import MdpError
+
+if TYPE_CHECKING:
+    from mdpkit.experiments import Finding
+
+
+def reproduce(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[EXPERIMENT]...",
+            help="barrier_grid, dyna_maze, blocking_maze, shortcut_maze or maze_sizes; else all.",
+        ),
+    ] = None,
+    output: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("reproduced"),
+    runs: Annotated[int | None, typer.Option(min=1, help="Runs of each agent.")] = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """The textbook experiments, each to a picture and its numbers."""
+    from mdpkit import experiments, formats, plot
+
+    chosen = dict.fromkeys(map(experiments.experiment_name, names or experiments.EXPERIMENTS))
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MdpError(f"cannot make the folder {output}: {error.strerror}") from None
+    fields = {}
+    for name in chosen:
+        finding = experiments.reproduce(name, runs=runs, seed=seed)
+        picture, numbers = output / f"{name}.png", output / f"{name}.csv"
+        plot.save(finding.figure(), picture)
+        formats.write_csv(numbers, finding.columns())
+        fields[name] = _fields(finding) | {"picture": str(picture), "numbers": str(numbers)}
+        if not json:
+            show(f"{finding.title}\n\n{_table(finding)}\n\nWrote {picture} and {numbers}\n")
+    if json:
+        show_json(fields)
+
+
+def _fields(finding: Finding) -> dict[str, Any]:
+    summary = {
+        row: {column: asdict(estimate) for column, estimate in cells.items()}
+        for row, cells in finding.summary.items()
+    }
+    return {"title": finding.title, "summary": summary}
+
+
+def _table(finding: Finding) -> str:
+    headings = list(next(iter(finding.summary.values())))
+    rows = [[row, *map(str, cells.values())] for row, cells in finding.summary.items()]
+    return aligned([["", *headings], *rows], "<" + ">" * len(headings))

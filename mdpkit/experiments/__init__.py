@@ -1,0 +1,36 @@
+"""The textbook experiments, made from the bundled models and the public interface alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mdpkit.core.arguments import whole_number
+from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.experiments.barrier import barrier_grid
+from mdpkit.experiments.finding import Finding
+from mdpkit.experiments.mazes import blocking_maze, dyna_maze, shortcut_maze
+from mdpkit.experiments.sizes import maze_sizes
+
+__all__ = ["EXPERIMENTS", "Finding", "reproduce"]
+
+EXPERIMENTS: dict[str, Callable[[int | None, int], Finding]] = {
+    "barrier_grid": lambda runs, seed: barrier_grid(),
+    "dyna_maze": dyna_maze,
+    "blocking_maze": blocking_maze,
+    "shortcut_maze": shortcut_maze,
+    "maze_sizes": maze_sizes,
+}
+
+
+def reproduce(name: str, *, runs: int | None = None, seed: int = 0) -> Finding:
+    """Run one of `EXPERIMENTS`. `runs` replaces its own number of runs, where it has any."""
+    runs = None if runs is None else whole_number("runs", runs, 1)
+    return EXPERIMENTS[experiment_name(name)](runs, whole_number("the seed", seed))
+
+
+def experiment_name(name: str) -> str:
+    """The key in `EXPERIMENTS` for a name, which may have hyphens."""
+    if (key := str(name).replace("-", "_")) in EXPERIMENTS:
+        return key
+    hint = did_you_mean(key, EXPERIMENTS) or f"the experiments are {', '.join(EXPERIMENTS)}"
+    raise MdpError(Diagnostic(f"there is no experiment `{name}`", help=hint))

@@ -1,0 +1,71 @@
+"""The 4x4 grid with two barriers, solved by value iteration and by policy iteration."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mdpkit.core.results import Evaluation, Solution
+from mdpkit.core.tables import Columns, state_columns
+from mdpkit.experiments.finding import Finding
+from mdpkit.learning import Estimate
+from mdpkit.loading import load
+from mdpkit.solvers import evaluate, solve
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TITLE = "Barrier grid: both iterations find the shortest ways"
+
+
+def barrier_grid() -> Finding:
+    mdp = load("barrier_grid")
+    random = evaluate(mdp, "uniform")
+    q = mdp.rewards + mdp.transitions @ random.values
+    greedy = [q[mdp.pairs(state)].argmax() for state in range(mdp.n_states)]
+    swept = solve(mdp, method="value-iteration", keep_iterates=True)
+    improved = solve(mdp, method="policy-iteration", initial_policy=greedy)
+    summary = {
+        solution.method.replace("-", " "): {
+            "iterations": Estimate(solution.iterations),
+            "mean value": Estimate(solution.start_value),
+            "lowest value": Estimate(solution.values.min()),
+            "error bound": Estimate(solution.error_bound),
+        }
+        for solution in (swept, improved)
+    }
+    return Finding(
+        _TITLE,
+        summary,
+        partial(_columns, swept, improved),
+        partial(_figure, swept, random, improved),
+    )
+
+
+def _columns(*solutions: Solution) -> Columns:
+    mdp = solutions[0].mdp
+    values = {solution.method.replace("-", "_"): solution.values for solution in solutions}
+    return state_columns(mdp.names, np.arange(mdp.n_states)) | values
+
+
+def _figure(swept: Solution, random: Evaluation, improved: Solution) -> Figure:
+    from mdpkit import plot
+    from mdpkit.plot.canvas import Picture
+
+    figure = Picture(8.0, 5.9)
+    halves = figure.add_gridspec(1, 2, width_ratios=[2, 1], wspace=0.08)
+    left, right = (figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1]))
+    draw = partial(plot.grid, path=False, key=False)
+    steps = np.linspace(0, len(swept.iterates) - 1, 4).astype(int).tolist()
+    ends = swept.values.min(), 0.0
+    for panel, step in enumerate(steps, 1):
+        ax = draw(swept, ax=left.add_subplot(2, 2, panel), step=step, limits=ends)
+        ax.set_title(f"after sweep {step + 1}", fontsize=10)
+    draw(random, ax=right.add_subplot(2, 1, 1)).set_title("the random policy", fontsize=10)
+    ax = draw(improved, ax=right.add_subplot(2, 1, 2), limits=ends)
+    ax.set_title("improved until it is stable", fontsize=10)
+    left.suptitle("Value iteration")
+    right.suptitle("Policy iteration")
+    return figure
