@@ -24,7 +24,8 @@ def review(mdp: MDP, program: core.Program | None = None) -> list[Diagnostic]:
         findings += _idle_actions(program, worlds)
         findings += _idle_tiles(program, worlds)
         findings += _idle_parameters(program)
-        if program.terminal and not program.table and not mdp.terminal[: mdp.names.end].any():
+        is_plain = not program.table and not program.grid
+        if program.terminal and is_plain and not mdp.terminal[: mdp.names.end].any():
             findings.append(program.terminal[0].at.finding("no state is terminal by this test"))
     return findings
 

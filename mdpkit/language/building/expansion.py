@@ -91,7 +91,8 @@ class Expander:
             return [Expansion(piece, faulty, used.widest)]
         except TooLarge as excess:
             if len(keys) == 1 or not excess.is_divisible:
-                notes = [f"in state {self.world.space.describe(keys[0])}"] * (len(keys) == 1)
+                excess.at = excess.at or self.world.program.actions[0].at
+                notes = self.world.space.whereabouts(keys[0]) if len(keys) == 1 else ()
                 raise excess.error(*notes) from None
         # One state goes first, so that a state past a limit is found after one more try.
         parts = [keys[:1], *np.array_split(keys[1:], min(8, len(keys) - 1))]

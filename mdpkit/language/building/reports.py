@@ -70,9 +70,8 @@ def error_of(
 
 def _finding(expander: Expander, faulty: Faulty, notes: list[str], objective: str) -> Diagnostic:
     world, keys, action, fault = faulty
-    state = world.space.describe(keys[0])
     if fault is None:
-        return _no_action(world, keys, state, notes)
+        return _no_action(world, keys, notes)
     # The batch told only that this state has the fault; alone, it also tells with which values.
     rows = expander.rows(keys)
     try:
@@ -85,12 +84,14 @@ def _finding(expander: Expander, faulty: Faulty, notes: list[str], objective: st
         fault = alone
     if fault.variable:
         fault.help = _domain_help(world.program, fault, action, objective)
-    doing = f", action {spell_label(world.program, fault.label)}" if fault.label else ""
-    return world.explain(fault, f"in state {state}{doing}", *notes)
+    label = spell_label(world.program, fault.label) if fault.label else None
+    return world.explain(fault, *world.space.whereabouts(keys[0], label), *notes)
 
 
 def _domain_help(program: core.Program, fault: Fault, action: int | None, objective: str) -> str:
     name = fault.variable
+    if fault.values[1].dtype.kind == "u":
+        return f"add that value to the set of `{name}`, or assign another"
     if objective == "horizon":
         return (
             f"the horizon does not bound the states: a counter needs `terminal when {name} == ...`"
@@ -100,7 +101,7 @@ def _domain_help(program: core.Program, fault: Fault, action: int | None, object
     return f"limit the action with `when`, or bound `{name}` with `min` or `max`"
 
 
-def _no_action(world: World, keys: Keys, state: str, notes: list[str]) -> Diagnostic:
+def _no_action(world: World, keys: Keys, notes: list[str]) -> Diagnostic:
     program = world.program
     if program.table:
         variable = world.space.variables["state"]
@@ -120,7 +121,9 @@ def _no_action(world: World, keys: Keys, state: str, notes: list[str]) -> Diagno
         return program.at.finding("this model has no action", help=mend)
     action = program.actions[0]
     mend = "allow an action there, or end the play with `terminal when`"
-    message = f"no action is allowed in state {state}, which is not terminal"
+    message = (
+        f"no action is allowed in state {world.space.describe(keys[0])}, which is not terminal"
+    )
     return (action.guard or action).at.finding(message, *notes, help=mend)
 
 
@@ -146,7 +149,7 @@ class _Ways:
             path.append(int(self._before[path[-1]]))
         steps = list(pairwise(reversed(path)))
         if not steps:
-            yield "play can start there"
+            yield from ["play can start there"] * bool(self._world.space.variables)
         elif len(steps) <= _LONGEST_WAY:
             yield f"reached by: {self._walk(steps)}"
         else:

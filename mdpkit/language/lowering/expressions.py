@@ -126,7 +126,7 @@ class Expressions:
 
     def unknown(self, name: tree.Name, what: str, known: list[str]) -> core.Literal:
         hint = _HINTS.get(name.text) or did_you_mean(name.text, known)
-        if any(slot.startswith(f"{name.text}#") for slot in self.read):
+        if what == "name" and name.text in self.scope.locals:
             hint = hint or "a local ends with its block; declare it with `let` before that"
         return self.scope.report(name.at, f"there is no {what} `{name.text}`", hint)
 

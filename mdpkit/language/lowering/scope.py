@@ -30,7 +30,7 @@ class Scope:
         self.actions: dict[str, tree.Action | Place] = {}
         self.symbols = {name: number for number, name in enumerate(DIRECTIONS)}
         self.findings: dict[tuple[Place, str], Diagnostic] = {}
-        self._slots = 0
+        self.locals: list[str] = []
 
     def declare(self, namespace: dict[str, Any], name: tree.Name, what: Any) -> bool:
         """`what` is a declaration, or the place of whatever implies one."""
@@ -45,8 +45,8 @@ class Scope:
         return isinstance(self.values.get(name), tree.Variable | Place)
 
     def new_slot(self, name: str) -> str:
-        self._slots += 1
-        return f"{name}#{self._slots}"
+        self.locals.append(name)
+        return f"{name}#{len(self.locals)}"
 
     def intern(self, text: str) -> values.Value:
         """The integer or the name that a table or a quoted text means."""

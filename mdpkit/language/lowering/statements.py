@@ -97,7 +97,7 @@ class Statements:
         at, name, indices, operator, _ = node
         slot = self._slot(name, names)
         if operator == "~":
-            value: core.Expression = core.Slot(at, drawn := self._scope.new_slot("drawn"))
+            value: core.Expression = core.Slot(at, drawn := self._scope.new_slot("#drawn"))
             yield from self._draw(node.value, drawn, names)
             slot = slot or (None if indices else self.local(name, names))
         else:
@@ -134,7 +134,7 @@ class Statements:
     def _draw(self, call: tree.Expression, slot: str, names: Locals) -> Lowered:
         if not isinstance(call, tree.Call) or call.name.text not in DISTRIBUTIONS:
             word = call.name.text if isinstance(call, tree.Call) else call.at.text
-            mend = did_you_mean(word, DISTRIBUTIONS) or f"there are {', '.join(DISTRIBUTIONS)}"
+            mend = f"the distributions are {', '.join(DISTRIBUTIONS)}"
             self._scope.report(call.at, f"`{word}` is not a distribution", mend)
             return
         kind, signature = call.name.text, DISTRIBUTIONS[call.name.text]
@@ -195,7 +195,7 @@ class Statements:
 
     def _for(self, node: tree.For, names: Locals) -> Lowered:
         at, inner = node.domain.at, dict(names)
-        items, done = (core.Slot(at, self._scope.new_slot(name)) for name in ("items", "done"))
+        items, done = (core.Slot(at, self._scope.new_slot(name)) for name in ("#items", "#done"))
         yield core.Assign(at, items.name, self._lower(node.domain, names))
         yield core.Assign(at, done.name, literal(at, 0))
         body = (

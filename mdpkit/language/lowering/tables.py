@@ -73,7 +73,7 @@ class Table:
     def action(self) -> tuple[core.Clause, core.Expression, core.Block]:
         """The choice of a pair, its label, and the statements that take one of its rows."""
         at, new_slot = self._at, self._expressions.scope.new_slot
-        pair, row, drawn = (core.Slot(at, new_slot(name)) for name in ("pair", "row", "drawn"))
+        pair, row, drawn = (core.Slot(at, new_slot(name)) for name in ("#pair", "#row", "#drawn"))
         owners = self._codes([each.state for each in self._pairs])
         first_pairs = offsets_of(np.bincount(owners, minlength=self._domain.size))
         rows = core.Clause(row.name, self._run(self._first_rows, pair))

@@ -58,6 +58,7 @@ _COMMANDS = (
 _OPERATORS = frozenset(
     (*"+-*/%<>[(", "//", "**", "..", "==", "!=", "<=", ">=", "in", "not", "and", "or", "if")
 )
+_CONDITIONS = {"if", "while", "when", "assume", "property", "reach"}
 _KINDS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -148,24 +149,24 @@ def _found(token: Token) -> str:
 
 
 def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
-    text = token.at.source.text
-    if token.text in RESERVED and "NAME" in expected and "true" not in expected:
-        return f"`{token.text}` is a reserved word"
-    for pattern, mend in _HABITS.items():
-        if re.compile(pattern).match(text, token.at.start):
-            return mend
-    if token.text == "=" and "==" in expected:
-        return "to compare, write `==`"
-    if token.text == ":" and "{" in expected:
-        return "a body stands between `{` and `}`"
-    if token.text == "," and "_END" in expected:
-        return "statements are parted by `;` or a new line, and a decimal number has a point"
-    if "param" in expected and token.text in _COMMANDS:
-        return f"`{token.text}` belongs in the body of an action"
-    if "param" in expected and re.compile(r"\w+ *=").match(text, token.at.start):
-        return f"write `param {token.text} = ...` or `let {token.text} = ...`"
+    word, text, start = token.text, token.at.source.text, token.at.start
+    cases = {
+        f"`{word}` is a reserved word": word in RESERVED
+        and expected & {"NAME", "true"} == {"NAME"},
+        **{mend: re.compile(pattern).match(text, start) for pattern, mend in _HABITS.items()},
+        "to compare, write `==`": word == "=" and _CONDITIONS & {t.text for t in lexer.statement},
+        "a row is `state action -> next`": "->" in expected,
+        "a body stands between `{` and `}`": word == ":" and "{" in expected,
+        "`;` parts statements, and `.` decimals": word == "," and "_END" in expected,
+        f"`{word}` belongs in the body of an action": "param" in expected and word in _COMMANDS,
+        f"write `param {word} = ...` or `let {word} = ...`": (
+            "param" in expected and re.compile(r"\w+ *=").match(text, start)
+        ),
+    }
+    if mend := next((mend for mend, applies in cases.items() if applies), None):
+        return mend
     opener = lexer.open[-1] if lexer.open else None
-    if opener in lexer.statement and opener and "\n" in text[opener.at.start : token.at.start]:
+    if opener and opener in lexer.statement and "\n" in text[opener.at.start : start]:
         return f"the `{opener.text}` on line {opener.at.span.line} is still open"
-    words = (word for word in expected if word.isalpha() and word not in _KINDS)
-    return did_you_mean(token.text, words) if token.type == "NAME" else None
+    keywords = (each for each in expected if each.isalpha() and each not in _KINDS)
+    return did_you_mean(word, keywords) if token.type == "NAME" else None

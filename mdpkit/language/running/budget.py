@@ -10,19 +10,18 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.errors import LimitError
-from mdpkit.language.source import Place
+from mdpkit.language.running.faults import Trouble
 
 _WIDEST_BATCH = 1 << 21
 _LONGEST_BATCH = 1 << 26
 
 
-class TooLarge(Exception):
+class TooLarge(Trouble):
     """A batch should be split; if it cannot be, `subject` is past the `limit`."""
 
-    def __init__(self, limit: limits.Limit, subject: str, at: Place | None = None) -> None:
+    def __init__(self, limit: limits.Limit, subject: str) -> None:
         self.limit = limit
         self.subject = subject
-        self.at = at
 
     @property
     def is_divisible(self) -> bool:

@@ -13,8 +13,7 @@ from mdpkit.core.types import Ints
 from mdpkit.language import program as core
 from mdpkit.language.running import lists
 from mdpkit.language.running.arithmetic import number, truth
-from mdpkit.language.running.budget import TooLarge
-from mdpkit.language.running.faults import Fault
+from mdpkit.language.running.faults import Fault, Trouble
 from mdpkit.language.running.functions import FUNCTIONS
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import ORIGIN, Rows
@@ -32,20 +31,16 @@ def evaluate(node: core.Expression, rows: Rows) -> Value:
     """`rows` is not empty. A fault that this raises has a place, and the origins of its rows."""
     try:
         return _EVALUATORS[type(node)](node, rows)
-    except Fault as fault:
-        raise fault.locate(node.at, rows[ORIGIN]) from None
-    except TooLarge as excess:
-        excess.at = excess.at or node.at
-        raise
+    except Trouble as trouble:
+        raise trouble.locate(node.at, rows[ORIGIN]) from None
 
 
 def evaluate_as(check: Callable[[Value], Value], node: core.Expression, rows: Rows) -> Value:
     """The value after a `check`, such as `truth`, whose faults then point at `node`."""
-    value = evaluate(node, rows)
     try:
-        return check(value)
-    except Fault as fault:
-        raise fault.locate(node.at, rows[ORIGIN]) from None
+        return check(evaluate(node, rows))
+    except Trouble as trouble:
+        raise trouble.locate(node.at, rows[ORIGIN]) from None
 
 
 def expand(

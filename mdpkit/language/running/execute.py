@@ -21,7 +21,7 @@ from mdpkit.language.running.distributions import (
     require_whole,
 )
 from mdpkit.language.running.evaluate import evaluate, evaluate_as
-from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.faults import Trouble, require
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.values import Value, column, columns_of, interleave, take
@@ -61,11 +61,8 @@ class Run:
             try:
                 self._budget.spend(rows.size)
                 rows = _STATEMENTS[type(statement)](self, statement, rows)
-            except Fault as fault:
-                raise fault.locate(statement.at, rows[ORIGIN]) from None
-            except TooLarge as excess:
-                excess.at = excess.at or statement.at
-                raise
+            except Trouble as trouble:
+                raise trouble.locate(statement.at, rows[ORIGIN]) from None
         return rows
 
     def _assign(self, node: core.Assign, rows: Rows) -> Rows:

@@ -10,12 +10,22 @@ from mdpkit.core.types import Ints
 from mdpkit.language.source import Place
 
 
-class Fault(Exception):
+class Trouble(Exception):
+    """Raised by code that knows only values, and given its place by the nearest node above."""
+
+    at: Place | None = None
+
+    def locate(self, at: Place, origins: Ints) -> Self:
+        self.at = self.at or at
+        return self
+
+
+class Fault(Trouble):
     """`message` has a `{}` for each of `values`, which are those of the first faulty row.
 
     `rows` numbers the faulty rows (`None` is all of them) until the fault is located; from then
     on it holds their origins. `variable` names the one that left its domain, if that is the fault,
-    and `label` the action of the first faulty row.
+    and `label` is the action of the first faulty row.
     """
 
     def __init__(self, message: str, *values: Any, help: str | None = None) -> None:
@@ -23,7 +33,6 @@ class Fault(Exception):
         self.values = values
         self.help = help
         self.rows: Ints | None = None
-        self.at: Place | None = None
         self.located = False
         self.variable: str | None = None
         self.label: Any = None
@@ -34,11 +43,10 @@ class Fault(Exception):
         return self
 
     def locate(self, at: Place, origins: Ints) -> Self:
-        """Tie the fault to the innermost node that it passes on its way up."""
         if not self.located:
-            self.at, self.located = self.at or at, True
+            self.located = True
             self.through(origins)
-        return self
+        return super().locate(at, origins)
 
 
 def require(ok: Any, message: str, *values: Any, help: str | None = None) -> None:

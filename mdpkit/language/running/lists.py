@@ -35,7 +35,7 @@ _SHORT = 64
 
 
 def make_range(low: Value, high: Value) -> Lists:
-    low, high = (integer(end, "the end of a range") for end in (low, high))
+    low, high = (integer(end, "each end of a range") for end in (low, high))
     return Lists(
         None, low, np.maximum(arithmetic.add(high, arithmetic.negate(low), np.int64(1)), 0)
     )

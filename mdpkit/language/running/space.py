@@ -129,6 +129,12 @@ class Space:
         state = {name: to_python(values[name], 1, self._symbols)[0] for name in self.variables}
         return names.describe_state(state)
 
+    def whereabouts(self, key: int, action: str | None = None) -> list[str]:
+        """The note, if there is anything to say, on where something went wrong."""
+        parts = [f"state {self.describe(key)}"] * bool(self.variables)
+        parts += [f"action {action}"] * bool(action)
+        return [f"in {', '.join(parts)}"] if parts else []
+
     def _codes(self, keys: Keys) -> Iterator[tuple[Variable, list[Any]]]:
         """From the last variable to the first: the column of codes of each of its items."""
         for variable in reversed(self.variables.values()):

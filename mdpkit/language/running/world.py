@@ -102,7 +102,7 @@ class World:
         except Fault as fault:
             notes = []
             if keys is not None and fault.rows is not None:
-                notes.append(f"in state {self.space.describe(keys[fault.rows[0]])}")
+                notes = self.space.whereabouts(keys[fault.rows[0]])
             raise ModelError(self.explain(fault, *notes)) from None
         except TooLarge as excess:
             raise excess.error() from None

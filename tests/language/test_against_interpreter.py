@@ -1,0 +1,69 @@
+"""The compiler gives what a plain interpreter gives, for constructs in any combination."""
+
+from collections import defaultdict
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import mdpkit
+from mdpkit.language.building import expansion
+from tests.language import tabulate
+from tests.language.interpreter import END, Invalid, interpret
+from tests.language.programs import programs
+
+seeded = settings(
+    max_examples=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=HealthCheck,
+)
+
+# A variable that never changes leaves the model as it is, but not the way it is searched for.
+BOXES = {"small": "0..0", "too large to list": "0..10**9", "beyond 64 bits": "0..2**62"}
+
+
+def assert_same(mdp, start, model):
+    def order(state):
+        if state == END:
+            return (9,)
+        x, flag, colour, *rest = state
+        return x, flag, ("green", "red", "blue").index(colour), *rest
+
+    tabulate.check_storage(mdp)
+    names = [state if state == END else state[:-1] for state in tabulate.states(mdp)]
+    assert names == sorted(model, key=order)
+    assert mdp.start.tolist() == pytest.approx([float(start.get(name, 0)) for name in names])
+    assert mdp.terminal.tolist() == [model[name] is None for name in names]
+    matrix, outcomes = mdp.transitions.toarray(), mdp.outcomes
+    for state, name in enumerate(names):
+        assert mdp.actions(state) == list(model[name] or "-")
+        for pair, expected in enumerate((model[name] or {}).values(), mdp.offsets[state]):
+            found, row = {}, defaultdict(float)
+            for k in range(*outcomes.offsets[pair : pair + 2]):
+                found[names[outcomes.next_states[k]], outcomes.rewards[k]] = outcomes.probabilities[
+                    k
+                ]
+                row[outcomes.next_states[k]] += outcomes.probabilities[k]
+            assert found.keys() == expected.keys()
+            assert all(abs(found[key] - expected[key]) < 1e-12 for key in found)
+            assert all(abs(matrix[pair, following] - p) < 1e-12 for following, p in row.items())
+            mean = sum(chance * reward for (_, reward), chance in expected.items())
+            assert abs(mdp.rewards[pair] - mean) <= 1e-12 * (1 + abs(mean))
+
+
+@pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
+@seeded
+@given(program=programs(), batch=st.sampled_from([7, 2048]))
+def test_generated_programs(box, program, batch):
+    text = f"{program.text()}\nvar unused: {box} = 0"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(expansion, "_FIRST_BATCH", batch)
+        try:
+            start, model = interpret(program)
+        except Invalid:
+            with pytest.raises(mdpkit.ModelError, match="in state"):
+                mdpkit.loads(text)
+        else:
+            assert_same(mdpkit.loads(text), start, model)

@@ -1,0 +1,105 @@
+"""Each file in `messages/` holds a model and, under a rule, all that a user is told about it.
+
+After a deliberate change, rewrite them with `MDPKIT_UPDATE_GOLDEN=1`, and read the difference.
+"""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import mdpkit
+from mdpkit.errors import Diagnostic, Span
+from mdpkit.language import Model
+from mdpkit.language.review import review
+from mdpkit.resources import bundled_models
+
+RULE = "-" * 40 + "\n"
+GOLDEN = sorted((Path(__file__).parent / "messages").glob("*.txt"))
+
+
+def told(text):
+    try:
+        model = Model(text, path="model.mdp")
+        return "\n\n".join(
+            each.render("warning") for each in review(model.compile(), model.program)
+        )
+    except mdpkit.MdpError as error:
+        return error.render()
+
+
+@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
+def test_message(path):
+    text, _, expected = path.read_text("utf-8").partition(RULE)
+    if os.environ.get("MDPKIT_UPDATE_GOLDEN"):
+        path.write_text(f"{text}{RULE}{told(text)}\n", "utf-8")
+    else:
+        assert f"{told(text)}\n" == expected
+
+
+def test_an_error_knows_its_place():
+    with pytest.raises(mdpkit.ModelError) as caught:
+        mdpkit.loads("var x: 0..1\r\naction go { y = 1 }\r\nmaximize total")
+    assert (caught.value.line, caught.value.column) == (2, 13)
+
+
+def excerpt(line, column, length):
+    return Diagnostic("no", Span("m", 1, column, length, line)).render().splitlines()[3:]
+
+
+def test_the_caret_stands_under_tabs_and_wide_characters():
+    assert excerpt("\t库存 = 库", 7, 1) == [" 1 |     库存 = 库", "   |            ^^"]
+
+
+def test_a_long_line_is_cut_around_the_caret():
+    line, caret = excerpt("a" * 5000 + "X" + "b" * 5000, 5001, 1)
+    assert line == f" 1 | ...{'a' * 40}X{'b' * 40}..."
+    assert caret.index("^") == line.index("X")
+
+
+def test_a_model_cannot_steer_the_terminal():
+    assert "\x1b" not in told('table { "\x1b[2J" go -> b }\nmaximize total')
+
+
+REPLACEMENTS = [
+    "",
+    "0",
+    "-1",
+    "2.5",
+    "x",
+    "up",
+    "[]",
+    '"G"',
+    "{",
+    "}",
+    "(",
+    ":",
+    "=",
+    "in",
+    "\n",
+    "..",
+]
+JARGON = re.compile(
+    r"\b(?:[A-Z]*_[A-Z_]+|__ANON\w*|NAME|NUMBER|STRING|[LR](?:PAR|BRACE|SQB))\b|\$END"
+)
+
+
+def mutants(text):
+    """For each token: the text cut off there, and the text with that token replaced."""
+    tokens = [
+        t for t in re.finditer(r'#[^\n"]{20,}|"""|"[^"\n]*"|\w+|\.\.|\S', text) if len(t[0]) < 20
+    ]
+    for number, token in enumerate(tokens):
+        yield text[: token.start()]
+        yield text[: token.start()] + REPLACEMENTS[number % len(REPLACEMENTS)] + text[token.end() :]
+
+
+@pytest.mark.parametrize("name", bundled_models())
+def test_no_mutant_of_a_bundled_model_gives_a_traceback_or_jargon(name):
+    text = bundled_models()[name].read_text("utf-8").replace("= 20 in", "= 4 in")
+    messages = [told(mutant) for mutant in mutants(text)]
+    assert sum(message.startswith("error") for message in messages) > len(messages) / 2
+    for message in filter(lambda message: message.startswith("error"), messages):
+        assert "--> model.mdp:" in message
+        assert not JARGON.search(message), message
