@@ -18,8 +18,17 @@ if TYPE_CHECKING:
     from mdpkit.errors import MdpError as MdpError
     from mdpkit.errors import ModelError as ModelError
     from mdpkit.errors import SolveError as SolveError
+    from mdpkit.experiments import reproduce as reproduce
     from mdpkit.formats.gymnasium import from_gymnasium as from_gymnasium
     from mdpkit.formats.gymnasium import to_gymnasium as to_gymnasium
+    from mdpkit.learning import DynaQ as DynaQ
+    from mdpkit.learning import DynaQPlus as DynaQPlus
+    from mdpkit.learning import ExpectedSarsa as ExpectedSarsa
+    from mdpkit.learning import PrioritizedSweeping as PrioritizedSweeping
+    from mdpkit.learning import QLearning as QLearning
+    from mdpkit.learning import Run as Run
+    from mdpkit.learning import Sarsa as Sarsa
+    from mdpkit.learning import learn as learn
     from mdpkit.loading import load as load
     from mdpkit.loading import loads as loads
     from mdpkit.solvers import evaluate as evaluate
@@ -27,6 +36,7 @@ if TYPE_CHECKING:
     from mdpkit.solvers import solve as solve
     from mdpkit.sweeping import Sweep as Sweep
     from mdpkit.sweeping import sweep as sweep
+    from mdpkit.verification import verify as verify
 
 # Each name is imported on first use, so that a job pays only for the libraries that it needs.
 _PUBLIC = {
