@@ -1,0 +1,137 @@
+"""The Bellman invariants by name, each with the objectives that it applies to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arguments import whole_number
+from mdpkit.core.mdp import MDP
+from mdpkit.core.objectives import Average, Discounted, Horizon, Objective, Reach, Total
+from mdpkit.core.results import Solution
+from mdpkit.errors import MdpError, SolveError
+from mdpkit.solvers import solve
+from mdpkit.solvers.api import check_model
+from mdpkit.testing import model_laws, solution_laws
+from mdpkit.testing.assertions import Violation
+
+_ALL = (Discounted, Total, Horizon, Average, Reach)
+
+
+@dataclass(frozen=True)
+class Invariant:
+    """A law of the `objectives`, where `Discounted(1)` counts as `Total`.
+
+    A `cheap` one costs a few backups. The others solve again, learn, or build a graph.
+    """
+
+    name: str
+    law: Callable[[Any, np.random.Generator], None]
+    objectives: tuple[type[Objective], ...] = _ALL
+    cheap: bool = False
+    of_solution: bool = True
+
+    def applies_to(self, mdp: MDP) -> bool:
+        objective = mdp.objective
+        is_total = isinstance(objective, Discounted) and objective.discount == 1
+        return (Total if is_total else type(objective)) in self.objectives
+
+    def check(self, subject: MDP | Solution, *, seed: int = 0) -> None:
+        """Raise `AssertionError` if the law fails. A model is solved first, if the law needs that.
+
+        Laws of all values or all policies are tried on random ones, which `seed` decides.
+        """
+        mdp = _model_of(subject)
+        if not self.applies_to(mdp):
+            raise MdpError(f'"{self.name}" does not apply to `{mdp.objective}`')
+        rng = np.random.default_rng(whole_number("the seed", seed))
+        subject = _solution_of(subject) if self.of_solution else mdp
+        try:
+            self.law(subject, rng)
+        except Violation as violation:
+            violation.add_note(f'This breaks the invariant "{self.name}".')
+            raise
+        except SolveError as error:
+            if solution_laws.has_no_limit(error):
+                raise Violation(
+                    f"a model or policy that must have values has none: {error}"
+                ) from None
+            raise
+
+
+def _of_models(name: str, law: Callable[[MDP, Any], None], **options: Any) -> Invariant:
+    return Invariant(name, law, of_solution=False, **options)
+
+
+_LISTED = (
+    _of_models("rows are distributions", model_laws.rows_are_distributions, cheap=True),
+    _of_models("the operator is monotone", model_laws.operator_is_monotone, cheap=True),
+    _of_models(
+        "the operator is a contraction",
+        model_laws.operator_is_a_contraction,
+        objectives=(Discounted,),
+        cheap=True,
+    ),
+    _of_models(
+        "the operator shifts with constants", model_laws.operator_shifts_with_constants, cheap=True
+    ),
+    Invariant("the optimum is a fixed point", solution_laws.optimum_is_a_fixed_point, cheap=True),
+    Invariant("the policy attains the optimum", solution_laws.policy_attains_the_optimum),
+    Invariant("the optimum dominates every policy", solution_laws.optimum_dominates_every_policy),
+    Invariant(
+        "policy iteration never gets worse",
+        solution_laws.policy_iteration_never_gets_worse,
+        (Discounted, Total, Reach),
+    ),
+    Invariant(
+        "the residual bounds a greedy policy's loss",
+        solution_laws.greedy_loss_is_bounded_by_the_residual,
+        (Discounted,),
+    ),
+    Invariant(
+        "scaling rewards scales values",
+        solution_laws.scaling_rewards_scales_values,
+        (Discounted, Total, Horizon, Average),
+    ),
+    Invariant(
+        "shaping shifts values by the potential",
+        solution_laws.shaping_shifts_values_by_the_potential,
+        (Discounted, Horizon, Average),
+    ),
+    Invariant(
+        "renumbering states changes no value", solution_laws.renumbering_states_changes_no_value
+    ),
+    Invariant("the methods agree", solution_laws.methods_agree),
+    _of_models("step samples the matrices", model_laws.step_samples_the_matrices),
+    _of_models(
+        "the predecessor graph is the transpose", model_laws.predecessor_graph_is_the_transpose
+    ),
+    _of_models(
+        "Dyna learns only real outcomes",
+        model_laws.learned_model_holds_real_outcomes,
+        objectives=(Discounted, Total),
+    ),
+)
+
+INVARIANTS = {invariant.name: invariant for invariant in _LISTED}
+
+
+def check_invariants(subject: MDP | Solution, *, seed: int = 0) -> None:
+    """Check every invariant that applies to a model, or to a solution and its model."""
+    solution = _solution_of(subject)
+    for invariant in INVARIANTS.values():
+        if invariant.applies_to(solution.mdp):
+            invariant.check(solution, seed=seed)
+
+
+def _model_of(subject: MDP | Solution) -> MDP:
+    mdp = subject.mdp if isinstance(subject, Solution) else subject
+    check_model(mdp)
+    return mdp
+
+
+def _solution_of(subject: MDP | Solution) -> Solution:
+    return subject if isinstance(subject, Solution) else solve(subject)

@@ -1,0 +1,189 @@
+"""Hypothesis strategies. They build valid models directly, from a few round numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from string import ascii_lowercase
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from mdpkit.core.arguments import whole_number
+from mdpkit.core.mdp import MDP
+from mdpkit.core.objectives import Average, Discounted, Horizon, Objective, Reach, Total
+from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.errors import MdpError
+from mdpkit.testing.drawn import DrawnMDP
+
+Objectives: TypeAlias = Objective | type[Objective] | Sequence[Objective | type[Objective]]
+Signs: TypeAlias = Literal["mixed", "nonnegative", "nonpositive"]
+
+# Each list starts with what a failure should shrink to. A repeat makes a value more frequent.
+_DISCOUNTS = (0.5, 0.9, 0.9, 0.9, 0.99, 0.99, 0.999)
+_REWARDS = (0, 0, 0, 1, -1, 1, -1, 2, -2, 3, -3, 10, -10, 0.5, -0.5)
+_WEIGHTS = (1, 1, 3, 2, 9)
+_SOMETIMES = st.sampled_from((False, False, False, True))
+_SIGNS = {"mixed": (-1, 0, 1), "nonnegative": (0, 1), "nonpositive": (-1, 0)}
+
+
+class _Action(NamedTuple):
+    """An outcome is a weight and a stride from its state, so it outlives the loss of others."""
+
+    reward: float
+    outcomes: list[tuple[int, int]]
+
+
+class _State(NamedTuple):
+    actions: list[_Action]
+    terminal: bool = False
+    target: bool = False
+    final: float = 0
+
+
+class _Table(NamedTuple):
+    """By pair: the state, the reward, and the weight of each next state. `terminal` is by state."""
+
+    states: Ints
+    rewards: Floats
+    weights: Floats
+    terminal: Mask
+
+
+def mdps(
+    *,
+    objective: Objectives = Discounted,
+    minimize: bool | None = None,
+    min_states: int = 1,
+    max_states: int = 6,
+    max_actions: int = 3,
+    deterministic: bool = False,
+    rewards: Signs = "mixed",
+    finite: bool = True,
+) -> st.SearchStrategy[MDP]:
+    """Small models, often with ties, self-loops and terminal states. They print as `.mdp` text.
+
+    `objective` is one such as `Discounted(0.9)`; a class, whose arguments and sense are then drawn;
+    or a list of either. `minimize` fixes the sense. `rewards` gives the signs of `mdp.rewards`.
+    At discount 1 every value is finite; without `finite` it may be infinite or have no limit.
+    """
+    whole_number("max_states", max_states, whole_number("min_states", min_states, 1))
+    whole_number("max_actions", max_actions, 1, len(ascii_lowercase))
+    if rewards not in tuple(_SIGNS):
+        raise MdpError(f"rewards must be one of {', '.join(map(repr, _SIGNS))}, not {rewards!r}")
+    kinds = objective if isinstance(objective, list | tuple) and objective else [objective]
+    objectives = st.one_of([_objectives(kind, minimize) for kind in kinds])
+    amounts = st.sampled_from([r for r in _REWARDS if np.sign(r) in _SIGNS[rewards]])
+    outcome = st.tuples(st.sampled_from(_WEIGHTS), st.integers(0, max_states - 1))
+    outcomes = st.lists(outcome, min_size=1, max_size=1 if deterministic else 3)
+    actions = st.lists(st.builds(_Action, amounts, outcomes), min_size=1, max_size=max_actions)
+    state = st.builds(_State, actions, _SOMETIMES, _SOMETIMES, amounts)
+    states = st.lists(state, min_size=min_states, max_size=max_states)
+    return st.tuples(objectives, states).map(partial(_model, finite=finite))
+
+
+def policies(mdp: MDP, *, deterministic: bool = True) -> st.SearchStrategy[Any]:
+    """An action for each state or, if not `deterministic`, a probability for each pair."""
+    counts = np.diff(mdp.offsets).tolist()
+    if deterministic:
+        return st.tuples(*(st.integers(0, count - 1) for count in counts)).map(np.array)
+    return st.tuples(*map(_distributions, counts)).map(np.concatenate)
+
+
+def value_vectors(mdp: MDP, *, bound: int = 100) -> st.SearchStrategy[Floats]:
+    """A value for each state, in quarters from `-bound` to `bound`; 0 in a terminal state."""
+    most = 4 * whole_number("the bound", bound)
+    quarters = (st.just(0) if ends else st.integers(-most, most) for ends in mdp.terminal)
+    return st.tuples(*quarters).map(lambda drawn: np.array(drawn) / 4)
+
+
+def _distributions(size: int) -> st.SearchStrategy[Floats]:
+    """Up to three tosses of a die with `size` sides, as frequencies."""
+    tosses = st.lists(st.integers(0, size - 1), min_size=1, max_size=3)
+    return tosses.map(lambda sides: np.bincount(sides, minlength=size) / len(sides))
+
+
+_DRAWN = object()
+"""In place of an objective's array, which is drawn with the states."""
+
+_KINDS: dict[Any, st.SearchStrategy[Objective]] = {
+    Discounted: st.sampled_from(_DISCOUNTS).map(Discounted),
+    Total: st.just(Total()),
+    Horizon: st.builds(
+        Horizon, st.integers(0, 8), st.sampled_from((1, 0.5, 0.9)), st.sampled_from((None, _DRAWN))
+    ),
+    Average: st.just(Average()),
+    Reach: st.just(Reach(_DRAWN)),
+}
+
+
+def _objectives(kind: Any, minimize: bool | None) -> st.SearchStrategy[Objective]:
+    if isinstance(kind, Objective):
+        objectives, senses = st.just(kind), st.just(kind.minimize)
+    elif isinstance(kind, type) and kind in _KINDS:
+        objectives, senses = _KINDS[kind], st.booleans()
+    else:
+        raise MdpError(f"expected an objective such as Discounted(0.9) or Total, not {kind!r}")
+    return st.builds(
+        replace, objectives, minimize=senses if minimize is None else st.just(minimize)
+    )
+
+
+def _model(drawn: tuple[Objective, list[_State]], finite: bool) -> MDP:
+    objective, states = drawn
+    if isinstance(objective, Reach) and objective.target is _DRAWN:
+        objective = replace(objective, target=[state.target for state in states])
+    if isinstance(objective, Horizon) and objective.final is _DRAWN:
+        objective = replace(objective, final=[state.final for state in states])
+    table = _table(states)
+    if finite and isinstance(objective, Total | Discounted) and objective.discount == 1:
+        table = _without_paying_cycles(_without_traps(table), objective.sign)
+    places = np.arange(len(table.states)) - table.states.searchsorted(table.states)
+    return DrawnMDP.from_pairs(
+        table.weights / table.weights.sum(axis=1, keepdims=True),
+        table.rewards,
+        table.states,
+        objective=objective,
+        terminal=table.terminal,
+        actions=[ascii_lowercase[place] for place in places],
+    )
+
+
+def _table(states: list[_State]) -> _Table:
+    """State 0 is never terminal, so that there is something to solve."""
+    terminal = np.array([False, *(state.terminal for state in states[1:])])
+    pairs = [(s, action) for s in np.flatnonzero(~terminal) for action in states[s].actions]
+    weights = np.zeros((len(pairs), len(states)))
+    for row, (state, action) in zip(weights, pairs, strict=True):
+        for weight, stride in action.outcomes:
+            row[(state + stride) % len(states)] += weight
+    rewards = np.array([action.reward for _, action in pairs], float)
+    return _Table(np.array([state for state, _ in pairs]), rewards, weights, terminal)
+
+
+def _graph(table: _Table) -> Floats:
+    graph = np.zeros((len(table.terminal),) * 2)
+    np.add.at(graph, table.states, table.weights)
+    return graph
+
+
+def _without_traps(table: _Table) -> _Table:
+    """The last action of a state that cannot end now ends or, if no state is terminal, is free."""
+    ends = np.flatnonzero(table.terminal)
+    is_last = np.diff(table.states, append=-1) != 0
+    if not len(ends):
+        return table._replace(rewards=np.where(is_last, 0.0, table.rewards))
+    trapped = np.isinf(dijkstra(_graph(table).T, indices=ends, min_only=True))
+    exits = is_last & trapped[table.states]
+    to_end = np.arange(len(trapped)) == ends[0]
+    return table._replace(weights=np.where(exits[:, None], to_end, table.weights))
+
+
+def _without_paying_cycles(table: _Table, sign: float) -> _Table:
+    """A pair that cannot leave its strongly connected component pays nothing."""
+    _, components = connected_components(_graph(table), connection="strong")
+    leaves = (table.weights * (components != components[table.states, None])).any(axis=1)
+    return table._replace(rewards=np.where(leaves | (sign * table.rewards < 0), table.rewards, 0.0))

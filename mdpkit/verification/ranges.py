@@ -1,0 +1,176 @@
+"""The settings of a model's parameters that are tried: the defaults, the corners, then draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import cycle, islice
+from typing import Any, TypeAlias
+
+import hypothesis
+from hypothesis import strategies as st
+
+from mdpkit.errors import ModelError
+from mdpkit.language import Model, Parameter
+from mdpkit.language.parameters import describe
+
+Setting: TypeAlias = dict[str, Any]
+
+_ALL_CORNERS = 6
+"""With more parameters than this, only the corners next to the two extreme ones are tried."""
+
+_DIGITS = 4
+"""The significant digits of a drawn real, measured by the width of its range."""
+
+_MOST_ITEMS = 24
+"""A longer list repeats its draws, since Hypothesis bounds the size of an example."""
+
+_BITS = st.tuples(*[st.booleans()] * 24)
+"""Hypothesis mixes into its numbers the constants of whatever modules are loaded, and caches those
+in the working folder. Drawing bits keeps a seed's meaning fixed, and the folder clean."""
+
+
+class Ranges:
+    """The parameters that have a range and are not `pinned`. A range may depend on earlier ones."""
+
+    def __init__(self, model: Model, pinned: Mapping[str, Any]) -> None:
+        self._model = model
+        world = model.world(pinned)
+        described = [describe(world, name) for name in model.program.parameters]
+        self.free = [p for p in described if p.range and p.name not in world.given]
+        self.fixed = [p for p in described if p not in self.free]
+        self._pinned = {p.name: p.default for p in described if p.name in world.given}
+        self.defaults = {**self._pinned, **{p.name: p.default for p in self.free}}
+
+    def parameter(self, name: str, setting: Setting) -> Parameter:
+        """Its range under `setting`."""
+        return describe(self._model.world(setting), name)
+
+    def is_assumed(self, setting: Setting) -> bool:
+        """If an `assume` is itself faulty here, compiling will report that."""
+        with suppress(ModelError):
+            return self._model.admits(setting)
+        return True
+
+    def admits(self, setting: Setting) -> bool:
+        """Is it within the ranges and the assumptions?"""
+        with suppress(ModelError):
+            if all(_is_inside(self.parameter(p.name, setting)) for p in self.free):
+                return self.is_assumed(setting)
+        return False
+
+    def everything(self, most: int) -> list[Setting] | None:
+        """Every setting, if there are at most about `most`."""
+        if any(p.kind not in ("bool", "integer") for p in self.free):
+            return None
+        settings = list(islice(self._product(_each_value), max(most, 1) + 1))
+        return list(filter(self.admits, settings)) if len(settings) <= max(most, 1) else None
+
+    def corners(self) -> list[Setting]:
+        if len(self.free) <= _ALL_CORNERS:
+            return list(filter(self.admits, self._product(_ends)))
+        settings = (
+            self._product(lambda p, end=end, odd=odd: [_ends(p)[end ^ (p.name == odd)]])
+            for end in (0, 1)
+            for odd in (None, *(p.name for p in self.free))
+        )
+        return [setting for each in settings for setting in each if self.admits(setting)]
+
+    def draws(self, count: int, seed: int) -> list[Setting]:
+        """Up to `count` different settings; fewer if the assumptions rarely hold."""
+        found: dict[str, Setting] = {}
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=max(count, 1),
+            phases=[hypothesis.Phase.generate],
+            database=None,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(st.data())
+        def collect(data: st.DataObject) -> None:
+            setting = next(self._product(partial(_draw, data)), None)
+            if setting is None or repr(setting) in found or not self.admits(setting):
+                hypothesis.reject()
+            found[repr(setting)] = setting
+
+        with suppress(hypothesis.errors.Unsatisfiable):
+            collect()
+        return list(found.values())[:count]
+
+    def _product(
+        self, options: Callable[..., Iterable[Any]], chosen: Setting | None = None
+    ) -> Iterator[Setting]:
+        """Each way to give the free parameters, in turn, one of their `options`."""
+        chosen = chosen or self._pinned
+        if len(chosen) == len(self.defaults):
+            yield chosen
+            return
+        name = self.free[len(chosen) - len(self._pinned)].name
+        try:
+            parameter = self.parameter(name, chosen)
+        except ModelError:
+            return
+        for option in options(parameter):
+            yield from self._product(options, {**chosen, name: option})
+
+
+def bounds(parameter: Parameter) -> tuple[Any, Any]:
+    """The ends of its range, in the type that it or its items take."""
+    assert parameter.range
+    types = {type(each) for each in (*parameter.range, *_items(parameter.default))}
+    kind = float if float in types else bool if bool in types else int
+    return kind(parameter.range[0]), kind(parameter.range[1])
+
+
+def coarsest_digits(low: float, high: float) -> int:
+    """The decimals of the round numbers of which a range holds up to about ten."""
+    return 1 - math.ceil(math.log10(high / 2 - low / 2 or 1) + math.log10(2) - 1e-9)
+
+
+def _items(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _items(item)] if isinstance(value, list) else [value]
+
+
+def _filled(shape: Any, choose: Callable[[Any], Any]) -> Any:
+    """A number, or lists like `shape`, with `choose(item)` in each place."""
+    return [_filled(item, choose) for item in shape] if isinstance(shape, list) else choose(shape)
+
+
+def _is_inside(parameter: Parameter) -> bool:
+    low, high = bounds(parameter)
+    return all(low <= item <= high for item in _items(parameter.default))
+
+
+def _ends(parameter: Parameter) -> list[Any]:
+    return [_filled(parameter.default, lambda _, end=end: end) for end in bounds(parameter)]
+
+
+def _each_value(parameter: Parameter) -> Iterator[Any]:
+    low, high = bounds(parameter)
+    return map(type(low), range(low, high + 1))
+
+
+def _draw(data: st.DataObject, parameter: Parameter) -> list[Any]:
+    count = min(len(_items(parameter.default)), _MOST_ITEMS)
+    drawn = cycle([data.draw(_BITS) for _ in range(count)])
+    low, high = bounds(parameter)
+    return [_filled(parameter.default, lambda item: _number(low, high, item, next(drawn)))]
+
+
+def _number(low: Any, high: Any, default: Any, bits: tuple[bool, ...]) -> Any:
+    """Now and then an end or the default; often, in a range of many magnitudes, a small number."""
+    rest, way = divmod(sum(bit << k for k, bit in enumerate(bits)), 16)
+    share = 16 * rest / 2 ** len(bits)
+    if way < 3:
+        number = (low, high, default)[way]
+    elif way < 8 and 0 < 100 * low < high:
+        number = float(f"{low ** (1 - share) * high**share:.{_DIGITS}g}")
+    elif isinstance(low, float):
+        number = round(low * (1 - share) + high * share, coarsest_digits(low, high) + _DIGITS - 1)
+    else:
+        number = low + int(share * (high - low + 1))
+    return type(low)(min(max(number, low), high))
