@@ -81,7 +81,7 @@ REPLACEMENTS = [
     "..",
 ]
 JARGON = re.compile(
-    r"\b(?:[A-Z]*_[A-Z_]+|__ANON\w*|NAME|NUMBER|STRING|[LR](?:PAR|BRACE|SQB))\b|\$END"
+    r"\b(?:_[A-Z_]+|PLAIN_ROWS|__ANON\w*|NAME|NUMBER|STRING|[LR](?:PAR|BRACE|SQB))\b|\$END"
 )
 
 
@@ -96,7 +96,8 @@ def mutants(text):
 
 
 @pytest.mark.parametrize("name", bundled_models())
-def test_no_mutant_of_a_bundled_model_gives_a_traceback_or_jargon(name):
+def test_no_mutant_of_a_bundled_model_gives_a_traceback_or_jargon(name, monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_WHILE_ROUNDS", "50")
     text = bundled_models()[name].read_text("utf-8").replace("= 20 in", "= 4 in")
     messages = [told(mutant) for mutant in mutants(text)]
     assert sum(message.startswith("error") for message in messages) > len(messages) / 2

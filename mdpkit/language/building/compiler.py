@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,17 +15,18 @@ from mdpkit.core.mdp import MDP, Change
 from mdpkit.core.names import Names
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import remove_rounding, row_sums
+from mdpkit.core.types import freeze
 from mdpkit.language import program as core
-from mdpkit.language.building.assembly import assemble, direction_of, spell_label
+from mdpkit.language.building.assembly import assemble
 from mdpkit.language.building.expansion import Expander
 from mdpkit.language.building.exploration import Exploration
 from mdpkit.language.building.keysets import positions, union
+from mdpkit.language.building.labels import Labels, spelled
 from mdpkit.language.building.objectives import check_objective, objective_of
 from mdpkit.language.building.pieces import Moves, Piece
 from mdpkit.language.building.reports import error_of
 from mdpkit.language.building.starts import Start, start_of
 from mdpkit.language.building.steps import self_loops
-from mdpkit.language.running import budget
 from mdpkit.language.running.space import Keys
 from mdpkit.language.running.world import World
 
@@ -71,15 +72,15 @@ class _States:
         self.has_end = has_end
 
     def whole(self, pieces: list[Piece]) -> Piece:
-        keys, program = self.keys, self.world.program
-        if self.has_end:
-            end, first = self.world.space.keys([self.world.space.size]), np.zeros(1, np.intp)
-            loop = self_loops(end, itemized=pieces[0].earned is not None)
-            moves = Moves(first, first, [(len(program.actions), ())], loop)
-            with budget.fresh():
+        keys, world = self.keys, self.world
+        with world.running():
+            if self.has_end:
+                end, first = world.space.keys([world.space.size]), np.zeros(1, np.intp)
+                loop = self_loops(end, itemized=pieces[0].earned is not None)
+                moves = Moves(first, first, Labels(len(world.program.actions)), loop)
                 pieces.append(Piece.of(end, np.ones(1, bool), [moves]))
-            keys = np.append(keys, end)
-        return assemble(keys, pieces, program.symbols)
+                keys = np.append(keys, end)
+            return assemble(keys, pieces)
 
     def outcomes(self, minimize: bool) -> Outcomes:
         pieces, count = [], 0
@@ -103,6 +104,8 @@ def _model(states: _States, pieces: list[Piece], start: Start, objective: core.O
         np.subtract(0.0, whole.rewards, out=whole.rewards)
     distribution = np.zeros(size)
     distribution[positions(keys, start.keys)] = start.chances
+    with world.running():
+        labels = list(spelled(world.program, whole.labels))
     return MDP(
         transitions=transitions,
         rewards=whole.rewards,
@@ -113,20 +116,18 @@ def _model(states: _States, pieces: list[Piece], start: Start, objective: core.O
         names=Names(
             world.space.columns(keys),
             whole.codes,
-            tuple(spell_label(world.program, label) for label in whole.labels),
+            tuple(label for label, _ in labels),
             end=size - 1 if states.has_end else None,
         ),
-        grid=_grid(world, whole),
+        grid=_grid(world, dict(labels)),
         build_outcomes=partial(states.outcomes, objective.minimize) if whole.is_random else None,
         tells_costs_from_rewards=True,
     )
 
 
-def _grid(world: World, whole: Piece) -> Grid | None:
-    program = world.program
-    if program.grid is None:
+def _grid(world: World, directions: Mapping[str, str | None]) -> Grid | None:
+    if world.program.grid is None:
         return None
-    ways = {spell_label(program, label): direction_of(program, label) for label in whole.labels}
-    cells = world.value(program.grid.board).cells.view("U1")
-    cells.flags.writeable = False
-    return Grid(cells, {label: way for label, way in ways.items() if way})
+    cells = world.value(world.program.grid.board).cells.view("U1")
+    freeze(cells)
+    return Grid(cells, {label: way for label, way in directions.items() if way})

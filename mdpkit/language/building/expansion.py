@@ -14,7 +14,8 @@ from mdpkit import limits
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
-from mdpkit.language.building.pieces import Label, Moves, Piece
+from mdpkit.language.building.labels import Labels, spelled
+from mdpkit.language.building.pieces import Moves, Piece
 from mdpkit.language.building.steps import KEY, self_loops, take_step
 from mdpkit.language.running import budget
 from mdpkit.language.running.arithmetic import truth
@@ -22,10 +23,9 @@ from mdpkit.language.running.budget import TooLarge
 from mdpkit.language.running.evaluate import evaluate, evaluate_as, expand
 from mdpkit.language.running.execute import Watcher
 from mdpkit.language.running.faults import Fault
-from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys
-from mdpkit.language.running.values import column, columns_of, take, to_python
+from mdpkit.language.running.values import column
 from mdpkit.language.running.world import World
 
 T = TypeVar("T")
@@ -118,7 +118,7 @@ class Expander:
         count = len(self.world.program.actions)
         tried = (attempt(partial(self.moves, number), live, number) for number in range(count))
         loops = Moves(
-            ends, np.zeros_like(ends), [(count, ())], self_loops(keys[ends], self._itemized)
+            ends, np.zeros_like(ends), Labels(count), self_loops(keys[ends], self._itemized)
         )
         terminal = np.zeros(len(keys), bool)
         terminal[ends] = True
@@ -152,22 +152,15 @@ class Expander:
         action, pairs = self.world.program.actions[number], self.pairs(number, states)
         if not pairs.size:
             return None
-        codes, labels = self.labels(number, pairs)
+        labels = Labels(number, tuple(evaluate(each, pairs) for each in action.shown), pairs.size)
         try:
             stepped = take_step(action.step, pairs, self._itemized, watch)
         except Fault as fault:
-            fault.label = labels[codes[np.asarray(fault.rows)[0]]]
+            first = labels.at(np.asarray(fault.rows)[:1])
+            fault.label = next(spelled(self.world.program, [first]))[0]
             raise fault.through(pairs[ORIGIN]) from None
-        return Moves(pairs[ORIGIN], codes, labels, stepped)
-
-    def labels(self, number: int, pairs: Rows) -> tuple[Ints, list[Label]]:
-        program = self.world.program
-        if not (shown := tuple(evaluate(each, pairs) for each in program.actions[number].shown)):
-            return np.zeros(pairs.size, np.intp), [(number, ())]
-        groups = group(columns_of(shown), pairs.size)
-        firsts = groups.firsts
-        arguments = to_python(take(shown, firsts), len(firsts), program.symbols)
-        return groups.numbers, [(number, each) for each in arguments]
+        distinct, codes = labels.distinct()
+        return Moves(pairs[ORIGIN], codes, distinct, stepped)
 
 
 def terminal_mask(tests: tuple[core.Expression, ...], rows: Rows) -> Mask:

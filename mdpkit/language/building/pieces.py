@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.language.building.labels import Labels
 from mdpkit.language.building.steps import Stepped
 from mdpkit.language.running import arithmetic, budget
-from mdpkit.language.running.grouping import distinct, factorize
+from mdpkit.language.running.grouping import factorize
 from mdpkit.language.running.space import Keys
-
-Label: TypeAlias = tuple[int, tuple[Any, ...]]
-"""The number of an action in the program, and its arguments. A terminal's loop comes after all."""
 
 
 class Moves(NamedTuple):
@@ -24,7 +22,7 @@ class Moves(NamedTuple):
 
     states: Ints
     codes: Ints
-    labels: list[Label]
+    labels: Labels
     stepped: Stepped
 
 
@@ -35,7 +33,7 @@ class Piece(NamedTuple):
     terminal: Mask
     offsets: Ints
     codes: Ints
-    labels: list[Label]
+    labels: list[Labels]
     rewards: Floats
     indptr: Ints
     targets: Ints
@@ -51,7 +49,7 @@ class Piece(NamedTuple):
         states = np.concatenate([each.states for each in actions])
         order = np.argsort(states, kind="stable")
         codes = _renumbered(
-            [each.codes for each in actions], [len(each.labels) for each in actions]
+            [each.codes for each in actions], [each.labels.size for each in actions]
         )
         draws = _renumbered([s.draws for s in steps], [len(s.lengths) for s in steps]).take(order)
         draw_lengths = np.concatenate([s.lengths for s in steps])
@@ -66,12 +64,12 @@ class Piece(NamedTuple):
         if steps[0].earned is not None:
             later = np.concatenate([np.asarray(s.earned) for s in steps]).take(entries)
             earned = arithmetic.add(np.repeat(rewards, lengths), later)
-        labels = [label for each in actions for label in each.labels]
+        labels = [each.labels for each in actions]
         return cls(
             keys,
             terminal,
             offsets_of(np.bincount(states, minlength=len(keys))),
-            codes.astype(np.min_scalar_type(len(labels))).take(order),
+            codes.astype(np.min_scalar_type(sum(each.size for each in labels))).take(order),
             labels,
             rewards,
             indptr,
@@ -105,9 +103,6 @@ class Piece(NamedTuple):
             successors=self.successors[used],
             chances=self.chances.take(entries),
         )
-
-    def used_labels(self) -> list[Label]:
-        return [self.labels[code] for code in distinct(self.codes).tolist()]
 
 
 def _renumbered(numbers: Sequence[Ints], counts: Sequence[int]) -> Ints:

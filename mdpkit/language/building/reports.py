@@ -12,9 +12,10 @@ from mdpkit.core.types import Ints
 from mdpkit.errors import Diagnostic, ModelError, did_you_mean
 from mdpkit.language import program as core
 from mdpkit.language.building import graph
-from mdpkit.language.building.assembly import assemble, spell_label
+from mdpkit.language.building.assembly import assemble
 from mdpkit.language.building.expansion import Expander, Faulty
 from mdpkit.language.building.keysets import positions, union
+from mdpkit.language.building.labels import spelled
 from mdpkit.language.building.pieces import Piece
 from mdpkit.language.running import budget
 from mdpkit.language.running.execute import Watcher
@@ -84,8 +85,7 @@ def _finding(expander: Expander, faulty: Faulty, notes: list[str], objective: st
         fault = alone
     if fault.variable:
         fault.help = _domain_help(world.program, fault, action, objective)
-    label = spell_label(world.program, fault.label) if fault.label else None
-    return world.explain(fault, *world.space.whereabouts(keys[0], label), *notes)
+    return world.explain(fault, *world.space.whereabouts(keys[0], fault.label), *notes)
 
 
 def _domain_help(program: core.Program, fault: Fault, action: int | None, objective: str) -> str:
@@ -133,7 +133,9 @@ class _Ways:
     def __init__(self, worlds: Sequence[list[Piece]], world: World, start: Keys) -> None:
         self._world = world
         self.keys = union(k for each in worlds for p in each for k in (p.keys, p.successors))
-        self._wholes = [assemble(self.keys, pieces, world.program.symbols) for pieces in worlds]
+        with world.running():
+            self._wholes = [assemble(self.keys, pieces) for pieces in worlds]
+            self._labels = [list(spelled(world.program, whole.labels)) for whole in self._wholes]
         sources = positions(self.keys, start)
         order, self._before = graph.search(self.keys, [[w] for w in self._wholes], sources)
         self.ranks: Ints = np.arange(len(self.keys)) + len(self.keys)
@@ -163,8 +165,8 @@ class _Ways:
 
     def _action(self, state: int, following: int) -> str:
         return next(
-            spell_label(self._world.program, whole.labels[whole.codes[pair]])
-            for whole in self._wholes
+            labels[whole.codes[pair]][0]
+            for whole, labels in zip(self._wholes, self._labels, strict=True)
             for pair in range(whole.offsets[state], whole.offsets[state + 1])
             if following in whole.targets[whole.indptr[pair] : whole.indptr[pair + 1]]
         )

@@ -12,7 +12,7 @@ from lark import Transformer, v_args
 from mdpkit.errors import did_you_mean
 from mdpkit.language.reading import tree
 from mdpkit.language.reading.lexer import Token
-from mdpkit.language.reading.plain_rows import read_rows
+from mdpkit.language.reading.plain_rows import read_rows, repeated_field
 from mdpkit.language.reading.tree import Block, Expression, Operation
 from mdpkit.language.source import Place
 
@@ -125,7 +125,7 @@ class Builder(Transformer[Any, Any]):
         cells: dict[str, Any] = {}
         for field in fields:
             if cells.setdefault(field.word, field.argument) is not field.argument:
-                raise field.at.error(f"this row already has a `{field.word}`")
+                raise repeated_field(field.at)
         at = state.at.through((fields[-1] if fields else following).at)
         return tree.Row(at, state.text, action.text, following.text, **cells)
 

@@ -84,7 +84,7 @@ class Lexer:
     def _match(self, position: int) -> re.Match[str] | None:
         text, end = self._place.source.text, self._place.end
         at_row = self._in_table and not self.statement
-        rows = PLAIN_ROWS.match(text, position, end) if at_row else None
+        rows = re.compile(PLAIN_ROWS).match(text, position, end) if at_row else None
         return rows or self._vocabulary.pattern.match(text, position, end)
 
     def _goes_on(self, position: int) -> bool:

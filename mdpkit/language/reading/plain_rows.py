@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 
+from mdpkit.errors import ModelError
 from mdpkit.language.reading.tree import Cell, Expression, Row
 from mdpkit.language.source import Place
 
@@ -13,21 +14,22 @@ _GAP = r"[^\S\n]"
 _LABEL = r"""(?:[^\W\d]\w*+|-?[0-9]++|"[^"\n]*+")"""
 _FIELD = r"(?:prob|reward|cost)\b"
 _TERM = rf"(?!{_FIELD})[\w.]++|[-+*/]"
-_TERMS = rf"(?:{_TERM}|\((?:{_TERM}|{_GAP})*+\))"
+_INSIDE = rf"(?:{_TERM}|{_GAP}|,)*+"
+_TERMS = rf"(?:{_TERM}|\({_INSIDE}\)|\[{_INSIDE}\])"
 _CELL = rf"{_TERMS}(?:{_GAP}*+{_TERMS})*+"
 
 
 def _row(group: str) -> str:
-    fields = "".join(
-        rf"(?:{_GAP}++{word}{_GAP}++({group}{_CELL}))?" for word in ("prob", "reward", "cost")
-    )
+    """With an empty `group`, it captures the three labels, and the word and cell of each field."""
     label = f"({group}{_LABEL})"
-    return rf"{label}{_GAP}++{label}{_GAP}*+->{_GAP}*+{label}{fields}(?={_GAP}*+[\n;#}}])"
+    field = rf"(?:{_GAP}++({group}{_FIELD}){_GAP}++({group}{_CELL}))?"
+    return rf"{label}{_GAP}++{label}{_GAP}*+->{_GAP}*+{label}{field * 3}(?={_GAP}*+[\n;#}}])"
 
 
 _BETWEEN = r"(?:[\s;]|#[^\n]*)*+"
 
-PLAIN_ROWS = re.compile(rf"(?P<PLAIN_ROWS>(?:{_BETWEEN}{_row('?:')})++)")
+PLAIN_ROWS = rf"(?P<PLAIN_ROWS>(?:{_BETWEEN}{_row('?:')})++)"
+"""Left as text, since a model without a table should not wait for it to compile."""
 
 _NUMBER = re.compile(r"([-+]?(?:[0-9]*\.)?[0-9]+(?:[eE][-+]?[0-9]+)?)(?: */ *([1-9][0-9]{0,14}))?")
 
@@ -43,20 +45,22 @@ def read_rows(place: Place, parse: Callable[[Place], Expression]) -> Iterator[Ro
     """The rows of a PLAIN_ROWS token. Cells with the same text share one expression."""
     source = place.source
     cells: dict[str, Cell] = {}
-
-    def cell(match: re.Match[str], group: int, default: float) -> Cell:
-        if (text := match[group]) is None:
-            return default
-        if text not in cells:
-            number = plain_number(text)
-            cells[text] = parse(Place(source, *match.span(group))) if number is None else number
-        return cells[text]
-
     pattern, position = re.compile(_BETWEEN + _row("")), place.start
     while position < place.end and (match := pattern.match(source.text, position)):
-        position = match.end()
-        yield Row(
-            Place(source, match.start(1), position),
-            *(match[1].strip('"'), match[2].strip('"'), match[3].strip('"')),
-            *(cell(match, 4, 1.0), cell(match, 5, 0.0), cell(match, 6, 0.0)),
-        )
+        position, fields = match.end(), {}
+        for group in range(4, (match.lastindex or 0) + 1, 2):
+            word, text = match[group], match[group + 1]
+            if word in fields:
+                raise repeated_field(Place(source, *match.span(group)))
+            if text not in cells:
+                number = plain_number(text)
+                cells[text] = (
+                    parse(Place(source, *match.span(group + 1))) if number is None else number
+                )
+            fields[word] = cells[text]
+        state, action, following = match[1].strip('"'), match[2].strip('"'), match[3].strip('"')
+        yield Row(Place(source, match.start(1), position), state, action, following, **fields)
+
+
+def repeated_field(word: Place) -> ModelError:
+    return word.error(f"this row already has a `{word.text.split()[0]}`")

@@ -20,6 +20,7 @@ from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.values import (
     Lists,
     Value,
+    bounded,
     column,
     owners,
     spread,
@@ -67,7 +68,7 @@ def expand(
 def _apply(node: core.Apply, rows: Rows) -> Value:
     run, _, sized = FUNCTIONS[node.function]
     arguments = [evaluate(argument, rows) for argument in node.arguments]
-    return run(rows.size, *arguments) if sized else run(*arguments)
+    return bounded(run(rows.size, *arguments) if sized else run(*arguments))
 
 
 def _invoke(node: core.Invoke, rows: Rows) -> Value:
@@ -129,7 +130,7 @@ def _comprehension(node: core.Comprehension, rows: Rows) -> Value:
         # With few items and many rows, a column for each item is quicker than a row for each.
         items = evaluate_as(lambda value: lists.unpack(value, min(rows.size, 256)), domain, rows)
         if items is not None:
-            return tuple(evaluate(node.item, rows.bind({slot: item})) for item in items)
+            return bounded(tuple(evaluate(node.item, rows.bind({slot: item})) for item in items))
     inner, owner = expand(node.clauses, rows)
     pool = evaluate(node.item, inner) if inner.size else None
     return Lists.packed(pool, np.bincount(owner, minlength=rows.size))

@@ -35,7 +35,7 @@ class Fault(Trouble):
         self.rows: Ints | None = None
         self.located = False
         self.variable: str | None = None
-        self.label: Any = None
+        self.label: str | None = None
 
     def through(self, numbers: Ints) -> Self:
         """Renumber the rows: row `i` was made from row `numbers[i]`."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,7 @@ def unpack(items: Value, most: float = np.inf) -> tuple[Value, ...] | None:
     count = take(length(items), 0)
     if count > most or not holds(items.lengths == count):
         return None
-    budget.current().claim(limits.ITEMS, 10.0 * count, "this list")
-    return tuple(items.items(items.starts + k) for k in range(count))
+    return _itemwise(int(count), (items.items(items.starts + k) for k in range(count)))
 
 
 def pack(value: Value) -> Value:
@@ -128,10 +128,8 @@ def select(mask: Any, then: Value, otherwise: Value) -> Value:
 
 def add(*terms: Value) -> Value:
     if len(terms) > 1 and all(map(is_list, terms)):
-        budget.current().claim(
-            limits.ITEMS, 10.0 * sum(take(length(t), 0) for t in terms), "this list"
-        )
-        return tuple(each for term in terms for each in _fixed(term))
+        count = sum(int(take(length(term), 0)) for term in terms)
+        return _itemwise(count, (each for term in terms for each in _fixed(term)))
     return arithmetic.add(*terms)
 
 
@@ -142,8 +140,14 @@ def multiply(left: Value, right: Value) -> Value:
     times, once = np.maximum(integer(times, "the number of repeats"), 0), _fixed(items)
     if isinstance(times, np.ndarray):
         raise Fault("this needs a number of repeats that does not depend on the state")
-    budget.current().claim(limits.ITEMS, float(times) * len(once), "this list")
-    return once * int(times)
+    return _itemwise(int(times) * len(once), cycle(once))
+
+
+def _itemwise(count: int, items: Iterable[Value]) -> tuple[Value, ...]:
+    """A list that is made one item at a time may be no longer than one that is written out."""
+    if count > limits.TERMS.value:
+        raise budget.TooLarge(limits.TERMS, "this list")
+    return tuple(islice(items, count))
 
 
 def equal(size: int, left: Value, right: Value) -> Value:

@@ -161,6 +161,18 @@ def length(items: Value) -> Value:
     return np.int64(len(items)) if isinstance(items, tuple) else items.lengths
 
 
+def bounded(value: Value) -> Value:
+    """Refuse lists of lists that double at each level: they cost nothing until they are read."""
+    if type(value) is tuple and any(type(item) is tuple for item in value):
+        pending, count, most = [value], 0, limits.TERMS.value
+        while pending:
+            count += len(items := pending.pop())
+            if count > most:
+                raise budget.TooLarge(limits.TERMS, "this list")
+            pending += (item for item in items if type(item) is tuple)
+    return value
+
+
 def columns_of(value: Value) -> list[Any]:
     """The columns that tell rows apart: rows that agree on them have the same value."""
     if isinstance(value, tuple):

@@ -1,0 +1,83 @@
+"""What the pairs are called. Labels stay columns until the end, since there may be millions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.core.grid import DIRECTIONS
+from mdpkit.core.names import NO_ACTION, describe_value
+from mdpkit.core.types import Ints
+from mdpkit.language import program as core
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.values import Value, columns_of, concatenate, take, to_python
+
+
+class Labels(NamedTuple):
+    """`size` labels of the program's action number `action`; one past its last is a free loop."""
+
+    action: int
+    arguments: tuple[Value, ...] = ()
+    size: int = 1
+
+    def distinct(self) -> tuple[Labels, Ints]:
+        """These labels in order and without repeats, and the place of each among those."""
+        if not (columns := columns_of(self.arguments)):
+            return self._replace(size=1), np.zeros(self.size, np.intp)
+        groups = group(columns, self.size)
+        return self.at(groups.firsts), groups.numbers
+
+    def at(self, rows: Ints) -> Labels:
+        return Labels(self.action, take(self.arguments, rows), len(rows))
+
+
+def unify(
+    tables: Sequence[Sequence[Labels]], codes: Sequence[Ints]
+) -> tuple[list[Labels], list[Ints]]:
+    """One table of the labels that the `codes` use, and for each table the new code of each."""
+    recodes: list[Ints] = []
+    uses: dict[int, list[tuple[Labels, Ints, Ints]]] = {}
+    for table, used in zip(tables, codes, strict=True):
+        ends = np.cumsum([labels.size for labels in table])
+        is_used = np.bincount(used, minlength=ends[-1]) > 0
+        recodes.append(np.zeros(ends[-1], np.int32))
+        for labels, end in zip(table, ends.tolist(), strict=True):
+            own = slice(end - labels.size, end)
+            if len(rows := np.flatnonzero(is_used[own])):
+                uses.setdefault(labels.action, []).append((labels.at(rows), recodes[-1][own], rows))
+    unified: list[Labels] = []
+    first = 0
+    for action, parts in sorted(uses.items()):
+        sizes = [labels.size for labels, _, _ in parts]
+        arguments = concatenate([labels.arguments for labels, _, _ in parts], sizes)
+        labels, places = Labels(action, arguments, sum(sizes)).distinct()
+        for (_, recode, rows), own_places in zip(
+            parts, np.split(places, np.cumsum(sizes)), strict=False
+        ):
+            recode[rows] = first + own_places
+        unified.append(labels)
+        first += labels.size
+    return unified, recodes
+
+
+def spell(name: str, arguments: Sequence[Any]) -> str:
+    """A label as users see it: `wait`, `order(3)`, or for an action of a table its one argument."""
+    listed = ", ".join(map(describe_value, arguments))
+    return f"{name}({listed})" if name and arguments else name or listed
+
+
+def spelled(program: core.Program, table: Sequence[Labels]) -> Iterator[tuple[str, str | None]]:
+    """Each label, with the one direction among its arguments, or else in its body or its name."""
+    for number, values, size in table:
+        if number == len(program.actions):
+            yield NO_ACTION, None
+            continue
+        action = program.actions[number]
+        for arguments in to_python(values, size, program.symbols):
+            ways = [argument for argument in arguments if argument in DIRECTIONS]
+            yield (
+                spell(action.name, arguments),
+                (ways or [action.direction])[0] if len(ways) < 2 else None,
+            )
