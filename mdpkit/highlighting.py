@@ -37,7 +37,8 @@ def _rule(rule: dict[str, Any]) -> tuple[str, Any]:
     if "captures" in rule:
         groups = range(1, re.compile(rule["match"]).groups + 1)
         captures = (rule["captures"].get(str(number)) for number in groups)
-        return rule["match"], bygroups(*(_token(c) if c else token.Whitespace for c in captures))
+        kinds = [_token(capture) if capture else token.Whitespace for capture in captures]
+        return rule["match"], bygroups(*kinds)  # type: ignore[no-untyped-call]
     return rule["match"], _token(rule)
 
 

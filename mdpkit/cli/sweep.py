@@ -52,7 +52,7 @@ def sweep(
     grid = dict(_axis(source, text) for text in over)
     if len(grid) < len(over):
         raise MdpError("--over names a parameter twice")
-    how = {"objective": objective, "method": method, "tol": tol}
+    how: dict[str, Any] = {"objective": objective, "method": method, "tol": tol}
     with options.executor(scheduler) as executor:
         params = options.parameters(settings)
         result = mdpkit.sweep(source, grid, params=params, executor=executor, **how)

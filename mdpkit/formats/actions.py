@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Actions(NamedTuple):
         """Where a label is empty or a state repeats it, it gets the action's place: `send#1`."""
         states = owners(offsets)
         keys = states * np.int64(len(labels)) + codes
-        ordered = np.sort(keys)
+        ordered = keys if (keys[1:] > keys[:-1]).all() else np.sort(keys)
         unclear = np.array([not label for label in labels])[codes]
         if (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
             unclear |= np.isin(states, repeated // len(labels))
@@ -42,7 +43,7 @@ class Actions(NamedTuple):
         is_used = np.zeros(len(labels), bool)
         is_used[codes] = True
         renumbered = (np.cumsum(is_used) - 1).astype(np.min_scalar_type(len(labels)))
-        return cls(tuple(labels[code] for code in np.flatnonzero(is_used)), renumbered[codes])
+        return cls(tuple(compress(labels, is_used)), renumbered[codes])
 
     @classmethod
     def of(cls, mdp: MDP) -> Actions:

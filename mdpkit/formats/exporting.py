@@ -13,13 +13,16 @@ from mdpkit.formats.umb import write_umb
 from mdpkit.solvers.api import check_model
 
 
-def export(mdp: MDP, path: str | os.PathLike[str]) -> None:
-    """Write `.umb`, for Storm and PRISM, or `.csv`, a table of transitions. `load` reads both."""
+def export(mdp: MDP, path: str | os.PathLike[str], *, mean_rewards: bool = False) -> None:
+    """Write `.umb`, for Storm and PRISM, or `.csv`, a table of transitions. `load` reads both.
+
+    UMB always holds mean rewards. For a table, `mean_rewards` is as for `to_table`.
+    """
     check_model(mdp)
     match Path(path).suffix.lower():
         case ".umb":
             write_umb(mdp, path)
         case ".csv":
-            write_csv(path, to_table(mdp))
+            write_csv(path, to_table(mdp, mean_rewards=mean_rewards))
         case _:
             raise MdpError(f"cannot write {path}: its name must end in .umb or .csv")

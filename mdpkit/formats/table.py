@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mdpkit import limits
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_value
 from mdpkit.core.rows import owners
@@ -19,10 +21,17 @@ from mdpkit.language import Model
 from mdpkit.solvers.api import check_model
 
 
-def to_table(mdp: MDP) -> Columns:
-    """A row for each outcome of each pair. A state's first row has its chance to be the `start`."""
+def to_table(mdp: MDP, *, mean_rewards: bool = False) -> Columns:
+    """A row for each outcome of each pair. A state's first row has its chance to be the `start`.
+
+    With `mean_rewards` there is one row for each next state, and it has the pair's mean reward.
+    """
     check_model(mdp)
-    outcomes, states = mdp.outcomes, _state_names(mdp)
+    outcomes = (replace(mdp, build_outcomes=None) if mean_rewards else mdp).outcomes
+    if len(outcomes.rewards) > limits.ROWS.value:
+        note = f"with mean rewards (--mean-rewards) it has {mdp.transitions.nnz:,}"
+        raise limits.ROWS.error("as a table, the model", notes=(note,))
+    states = _state_names(mdp)
     labels, codes = Actions.distinct(mdp.names.action_labels, mdp.names.action_codes, mdp.offsets)
     pairs = owners(outcomes.offsets)
     start = np.full(len(pairs), np.nan)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
+from matplotlib.text import Text
 
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_value
@@ -95,8 +96,8 @@ def _circle(ax: Axes, frame: Frame, state: int, spot: Floats) -> Any:
         "edgecolor": INK,
         "linewidth": 2.2 if mdp.start[state] and not mdp.start[~mdp.terminal].all() else 1,
     }
-    text = plain("\n".join(lines).center(4))
-    return ax.text(*spot, text, ha="center", va="center", size=10, bbox=box).get_bbox_patch()
+    text = "\n".join(lines).center(4)
+    return _write(ax, spot, text, size=10, bbox=box).get_bbox_patch()
 
 
 def _outcomes(mdp: MDP, pair: int) -> Iterator[tuple[int, str]]:
@@ -119,14 +120,13 @@ def _bend(tail: Floats, head: Floats, avoided: Floats, amount: float) -> float:
 def _arrow(
     ax: Axes, ends: tuple[Floats, Floats], bend: float, circle: Any, text: str, **style: Any
 ) -> None:
-    shape = {"arrowstyle": "-|>", "mutation_scale": 12, "connectionstyle": f"arc3,rad={bend}"}
-    ax.add_artist(
-        FancyArrowPatch(*ends, patchB=circle, zorder=4, in_layout=False, **shape, **style)
-    )
+    style |= {"arrowstyle": "-|>", "mutation_scale": 12, "connectionstyle": f"arc3,rad={bend}"}
+    tail, head = map(tuple, ends)
+    ax.add_artist(FancyArrowPatch(tail, head, patchB=circle, zorder=2, in_layout=False, **style))
     span = ends[1] - ends[0]
     middle = ends[0] + 0.42 * span + bend * np.array([span[1], -span[0]]) / 2
     if text:
-        ax.text(*middle, text, ha="center", va="center", size=8, zorder=5, bbox=_BACKING)
+        _write(ax, middle, text, size=8, zorder=5, bbox=_BACKING)
 
 
 def _name_dot(ax: Axes, dot: Floats, others: list[Floats], label: str) -> None:
@@ -137,4 +137,9 @@ def _name_dot(ax: Axes, dot: Floats, others: list[Floats], label: str) -> None:
     x, y = np.cos(angle), np.sin(angle)
     sides = ("right", "center", "left")[round(x) + 1], ("top", "center", "bottom")[round(y) + 1]
     place = dot + 0.1 * np.array([x, y])
-    ax.text(*place, plain(label), ha=sides[0], va=sides[1], size=9, style="italic", zorder=5)
+    _write(ax, place, label, ha=sides[0], va=sides[1], size=9, style="italic", zorder=5)
+
+
+def _write(ax: Axes, spot: Floats, text: str, **style: Any) -> Text:
+    style = {"ha": "center", "va": "center", **style}
+    return ax.text(spot[0], spot[1], plain(text), **style)

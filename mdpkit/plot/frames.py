@@ -24,7 +24,7 @@ Where: TypeAlias = Mapping[str, Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """`values` is by state. By pair, `best` masks the actions to show. `taken` is a pair by state."""
+    """By state, `values` and the pair `taken`. By pair, `best` masks the actions to show."""
 
     mdp: MDP
     values: Floats | None = None

@@ -26,6 +26,10 @@ _POINTS_FOR_NUMBERS, _POINTS_FOR_ARROWS = 26, 11
 """The side of a cell, on paper, from which these fit into it."""
 
 _MOST_REGIONS = 12
+_ARROW_STYLE: dict[str, Any] = {
+    **{"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 1},
+    **{"headwidth": 4.4, "headlength": 4.4, "headaxislength": 4, "color": INK, "zorder": 3},
+}
 
 
 def grid(
@@ -114,22 +118,14 @@ class _Drawing:
         reach = stride * (0.28 if self.has_numbers else 0.4)
         arrows = ways / np.hypot(*ways.T)[:, None] * reach * np.where(alone, 1.5, 1)
         tails = self.centres[places] - alone * arrows / 2
-        self.ax.quiver(
-            *tails.T[::-1],
-            *arrows.T[::-1],
-            **dict.fromkeys(("angles", "scale_units", "units"), "xy"),
-            **dict.fromkeys(("headwidth", "headlength", "headaxislength"), 4.2),
-            scale=1,
-            width=reach * (0.09 if self.is_fine else 0.11),
-            color=INK,
-            zorder=3,
-        )
+        width = reach * (0.09 if self.is_fine else 0.11)
+        self.ax.quiver(*tails.T[::-1], *arrows.T[::-1], width=width, **_ARROW_STYLE)
 
     def _dots(self, places: Ints, labels: Any) -> None:
         """For actions without a direction and, if there is room, the label of a cell's first."""
         places, firsts = np.unique(places, return_index=True)
-        diameter = min(max(self.side / 8, 2), 5)
-        self.ax.scatter(*self.centres[places].T[::-1], diameter**2, INK, linewidths=0, zorder=3)
+        y, x = self.centres[places].T
+        self.ax.plot(x, y, ".", color=INK, markersize=min(max(self.side / 4, 3), 9), zorder=3)
         if self.has_numbers:
             for spot, label in zip(self.mosaic.spots[places], labels[firsts], strict=True):
                 size = min(7, 1.3 * self.side / max(len(label), 1))

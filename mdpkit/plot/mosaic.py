@@ -55,7 +55,8 @@ class Mosaic:
         lines = min(max(round(math.sqrt(count * width / height / 2.2)), 1), count)
         across = math.ceil(count / lines)
         gap = max(1, round(max(height * lines, width * across) / 20))
-        return np.column_stack(np.divmod(np.arange(count), across)) * (height + gap, width + gap)
+        down, right = np.divmod(np.arange(count), across)
+        return np.column_stack([down * (height + gap), right * (width + gap)])
 
     def tiled(self, panel: NDArray[Any], outside: Any) -> NDArray[Any]:
         """An image with a copy of `panel` in each place, and `outside` between them."""

@@ -56,7 +56,7 @@ def animate(
     steps = _spread(len(moments), whole_number("frames", frames, 2))
     limits = finite_range(np.concatenate([moments[step].values for step in steps]))
     with replacing(path) as scratch:
-        images = []
+        images: list[Image.Image] = []
         for step in steps:
             progress.report("drawing", len(images) / len(steps))
             figure, png = _still(result, mdp, where, step=step, limits=limits), io.BytesIO()

@@ -26,7 +26,7 @@ _SPARSEST = 20
 
 @dataclass(frozen=True, eq=False)
 class Dimension:
-    """Item `i` has the value `levels[codes[i]]`. Numbers rise; names keep the order they came in."""
+    """Item `i` has the value `levels[codes[i]]`. Numbers rise; names keep their order."""
 
     title: str
     levels: NDArray[Any]

@@ -19,7 +19,7 @@ def likely_routes(frame: Frame) -> list[list[int]]:
 
 
 def _route(frame: Frame, state: int) -> list[int]:
-    """Take the likeliest step that leads elsewhere; among equals, to the best state not yet seen."""
+    """Take the likeliest step that leads elsewhere; among equals, to the best unseen state."""
     if frame.values is None or frame.best is None or frame.taken is None:
         return []
     matrix, worth = frame.mdp.transitions, frame.mdp.objective.sign * frame.values

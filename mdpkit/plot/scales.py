@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -24,10 +26,9 @@ def shading(values: Floats, limits: tuple[float, float] | None = None) -> Scalar
     """A scale of `SHADES`: logarithmic if most values would else look like 0, as in a long maze."""
     finite = values[np.isfinite(values)]
     low, high = limits or finite_range(finite)
-    norm = Normalize(low, high)
-    if not limits and low >= 0 and (positive := finite[finite > 0]).size:
-        if np.median(positive) < high / 100:
-            norm = LogNorm(positive.min(), high)
+    positive = finite[finite > 0]
+    is_steep = not limits and low >= 0 and positive.size and np.median(positive) < high / 100
+    norm = LogNorm(positive.min(), high) if is_steep else Normalize(low, high)
     return ScalarMappable(norm, SHADES.with_extremes(bad=_INFINITE))
 
 
@@ -52,7 +53,8 @@ def finite_range(values: Floats) -> tuple[float, float]:
 def colour_bar(ax: Axes, colours: ScalarMappable, title: str) -> Colorbar:
     """A key beside the axes, as tall as they are, whatever their shape."""
     inches = blended_transform_factory(ax.figure.dpi_scale_trans, ax.transAxes)
-    edge = ScaledTranslation(1, 0, blended_transform_factory(ax.transAxes, IdentityTransform()))
+    across: Any = blended_transform_factory(ax.transAxes, IdentityTransform())
+    edge = ScaledTranslation(1, 0, across)
     beside = ax.inset_axes((0.12, 0, 0.14, 1), transform=inches + edge)
     bar = ax.figure.colorbar(colours, cax=beside, label=plain(title))
     beside.spines["outline"].set_visible(False)

@@ -75,4 +75,4 @@ def _rows(names: Names, symbols: dict[Any, int]) -> NDArray[np.int64]:
     for variable in names.variables:
         shared = np.array([symbols.setdefault(s, len(symbols)) for s in variable.symbols or ()])
         columns.append(shared[variable.codes] if variable.symbols else variable.codes)
-    return np.ascontiguousarray(np.column_stack(columns or [[0]]), np.int64)
+    return np.ascontiguousarray(np.column_stack(columns or [np.zeros(1, int)]), np.int64)

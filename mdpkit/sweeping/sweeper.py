@@ -119,8 +119,8 @@ class _Solver:
             return _failed(point, error)
         first, *other_starts = np.flatnonzero(mdp.start)[:2].tolist()
         action = None if other_starts else solution.action(first)
-        found = {"error_bound": solution.error_bound, "states": mdp.n_states}
-        return replace(point, start_action=action, **found), Choices.of(solution)
+        point = replace(point, error_bound=solution.error_bound, states=mdp.n_states)
+        return replace(point, start_action=action), Choices.of(solution)
 
 
 def _failed(point: Point, error: Exception) -> Solved:

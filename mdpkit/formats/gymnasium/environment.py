@@ -48,7 +48,7 @@ class Environment(gymnasium.Env[int, int]):
         ]
         self.observation_space = spaces.Discrete(mdp.n_states)  # type: ignore[assignment]
         self.action_space = spaces.Discrete(len(self.action_labels))  # type: ignore[assignment]
-        self.spec = EnvSpec("mdpkit/MDP-v0", Environment, kwargs={"mdp": mdp})
+        self.spec = EnvSpec("mdpkit/MDP-v0", "mdpkit:to_gymnasium", kwargs={"mdp": mdp})
         self._state: int | None = None
         self._episode_steps = self._steps = 0
 
@@ -126,7 +126,7 @@ class Environment(gymnasium.Env[int, int]):
     def _pixels(self) -> NDArray[np.uint8]:
         assert self.mdp.grid is not None
         cells = self.mdp.grid.cells[..., None]
-        image = np.select([cells == ".", cells == "#"], [_FREE, _WALL], _TILE)
+        image: NDArray[np.uint8] = np.select([cells == ".", cells == "#"], [_FREE, _WALL], _TILE)
         image[self._cell()] = _AGENT
         scale = max(_FRAME_PIXELS // max(cells.shape), 1)
         return image.repeat(scale, axis=0).repeat(scale, axis=1)

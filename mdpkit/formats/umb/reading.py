@@ -116,7 +116,7 @@ class _File:
         return objective
 
     def _unclear(self, fault: str, structures: dict[str, Floats], example: str) -> ModelError:
-        known = {"labels": self.labels, "reward structures": structures}
+        known: dict[str, Any] = {"labels": self.labels, "reward structures": structures}
         notes = tuple(f"its {kind}: {', '.join(names)}" for kind, names in known.items() if names)
         mend = f'say what to solve, as in --objective "maximize {example}'
         return ModelError(Diagnostic(f"{self.path} {fault}", notes=notes, help=mend))
@@ -145,7 +145,7 @@ class _File:
             if entity not in counts:
                 raise Malformed(f"{folder} applies to {entity}")
             name = f"{folder}/{entity}/values.bin"
-            values = self.archive.reals(name, field(described, "type", dict), counts[entity])
+            values: Any = self.archive.reals(name, field(described, "type", dict), counts[entity])
             with np.errstate(all="ignore"):
                 if entity == "branches":
                     weights = self.matrix.data * values

@@ -14,7 +14,7 @@ from mdpkit.formats.umb import valuations
 from mdpkit.formats.umb.archive import bitset, pack, string_entries
 
 NOTES_VERSION = 1
-"""Of what mdpkit adds to the format: `file-data.parameters.mdpkit`, and its group of annotations."""
+"""Of what mdpkit adds to the format: `file-data.parameters.mdpkit` and its own annotations."""
 
 _DOUBLE = {"type": "double", "size": 64}
 

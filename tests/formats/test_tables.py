@@ -1,0 +1,127 @@
+"""Results and models as CSV files and data frames."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import mdpkit
+from mdpkit import MDP, LimitError, MdpError
+from mdpkit.formats import export, to_table, write_csv
+from tests.formats.samples import AWKWARD, model
+
+
+def read(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "t.csv"
+
+
+def test_numbers_keep_every_digit(path):
+    numbers = np.random.default_rng(0).standard_normal(70_000) * 1e-7
+    write_csv(path, {"i": np.arange(len(numbers)), "x": numbers})
+    assert [(int(i), float(x)) for i, x in read(path)[1:]] == list(enumerate(numbers))
+
+
+def test_gaps_infinities_and_bools(path):
+    masked = np.ma.MaskedArray([1, 2, 3], [False, True, False])
+    reals, texts = np.array([np.inf, np.nan, -0.5]), np.array([None, "-", -3], object)
+    write_csv(path, {"a": masked, "b": reals, "c": texts, "d": masked > 1})
+    assert path.read_text() == "a,b,c,d\n1,inf,,false\n,,-,\n3,-0.5,-3,true\n"
+
+
+def test_text_stays_text(path):
+    texts = ["=1+1", "+a", "-a", "@a", "\ta", "'=a", 'say "a"', "a,b", "a\nb", "a;=b", "库存"]
+    write_csv(path, {"=title": np.array(texts, object)})
+    guarded = [f"'{text}" for text in ["=title", *texts[:6]]]
+    assert [cell for (cell,) in read(path)] == guarded + texts[6:]
+    assert '"a;=b"' in path.read_text("utf-8")
+
+
+def test_a_solution_has_a_row_for_each_state(path):
+    solution = mdpkit.solve(model("door"))
+    write_csv(path, solution.columns())
+    header, *rows = read(path)
+    assert header == ["row", "col", "has_key", "value", "action"]
+    assert rows[0] == ["0", "0", "false", repr(solution.value(0)), solution.action(0)]
+    assert rows[-1] == ["", "", "", "0.0", "-"]
+    assert len(rows) == solution.mdp.n_states
+
+
+def test_no_variable_is_lost_under_a_title_of_ours():
+    text = "var value: 3..4\nvar q[2]: bool = false\naction a { reward value }\nmaximize average"
+    columns = mdpkit.solve(mdpkit.loads(text)).columns()
+    assert list(columns) == ["state.value", "q[0]", "q[1]", "value", "bias", "action"]
+    assert columns["state.value"].tolist() == [3, 4]
+
+
+def test_data_frames_keep_types_and_own_their_data():
+    pytest.importorskip("pandas")
+    solution = mdpkit.solve(mdp := model("door"))
+    frame = solution.to_pandas()
+    assert [str(kind) for kind in frame.dtypes[:4]] == ["Int32", "Int32", "boolean", "float64"]
+    assert frame.iloc[-1].isna().tolist() == [True, True, True, False, False]
+    assert frame["value"].tolist() == solution.values.tolist()
+    frame.loc[0, "value"] = 99.0
+    episodes = mdpkit.simulate(mdp, solution, episodes=5)
+    assert episodes.to_pandas()["return"].tolist() == episodes.returns.tolist()
+    assert list(mdpkit.evaluate(mdp, "uniform").to_pandas()) == ["row", "col", "has_key", "value"]
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(__import__("sys").modules, "pandas", None)
+    with pytest.raises(MdpError, match="pip install pandas"):
+        mdpkit.solve(model("robot")).to_pandas()
+
+
+def test_a_table_is_as_the_textbook_prints_it(path):
+    export(model("robot"), path)
+    assert path.read_text().splitlines() == [
+        "state,action,next,prob,reward,start",
+        "high,search,high,0.8,2.0,1.0",
+        "high,search,low,0.2,2.0,",
+        "high,wait,high,1.0,1.0,",
+        "low,search,high,0.4,-3.0,",
+        "low,search,low,0.6,2.0,",
+        "low,recharge,high,1.0,0.0,",
+    ]
+
+
+@pytest.mark.parametrize("mean_rewards", [False, True])
+@pytest.mark.parametrize("name", ["door", "robot", "queues", "machine", "awkward"])
+def test_an_exported_table_loads_with_the_same_values(path, name, mean_rewards):
+    mdp = mdpkit.loads(AWKWARD) if name == "awkward" else model(name)
+    mdp = mdp.with_objective(mdpkit.Discounted(0.9, minimize=mdp.objective.minimize))
+    export(mdp, path, mean_rewards=mean_rewards)
+    again = mdpkit.load(path, objective=str(mdp.objective))
+    names = dict.fromkeys(to_table(mdp)["state"].tolist())
+    states = [again.index(state=name) for name in names]
+    assert mdpkit.solve(again).values[states] == pytest.approx(mdpkit.solve(mdp).values)
+    assert again.start[states] == pytest.approx(mdp.start)
+    assert again.terminal[states].tolist() == mdp.terminal.tolist()
+    assert [again.actions(s) for s in states] == [mdp.actions(s) for s in range(mdp.n_states)]
+    assert mean_rewards or set(again.outcomes.rewards) == set(mdp.outcomes.rewards)
+
+
+def test_actions_with_one_label_stay_apart(path):
+    P, R, objective = np.ones((2, 1)), [1, 2], mdpkit.Discounted(0.5)
+    export(MDP.from_pairs(P, R, [0, 0], objective=objective, actions=["go", "go"]), path)
+    assert mdpkit.solve(mdpkit.load(path, objective=str(objective))).action(0) == "go#1"
+
+
+def test_refusals_leave_the_old_file(path, monkeypatch):
+    export(model("robot"), path)
+    with pytest.raises(MdpError, match="has no objective"):
+        mdpkit.load(path)
+    with pytest.raises(MdpError, match="has no parameters"):
+        mdpkit.load(path, params={"a": 1})
+    with pytest.raises(MdpError, match=r"\.umb or \.csv"):
+        export(model("robot"), path.with_suffix(".npz"))
+    monkeypatch.setenv("MDPKIT_MAX_ROWS", "10")
+    with pytest.raises(LimitError, match="--mean-rewards"):
+        export(model("queues"), path)
+    assert len(read(path)) == 7

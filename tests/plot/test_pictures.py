@@ -1,0 +1,204 @@
+"""What the pictures hold: their colours, arrows, lines and texts."""
+
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.quiver import Quiver
+from PIL import Image
+
+import mdpkit
+from mdpkit import MdpError, plot
+from mdpkit.resources import bundled_models
+from tests.formats.samples import AWKWARD, TEXTS, model
+
+
+def solved(name, **options):
+    return mdpkit.solve(mdpkit.load(name), **options)
+
+
+def arrows(ax):
+    """Each arrow as (row, col, down, right)."""
+    (quiver,) = (each for each in ax.collections if isinstance(each, Quiver))
+    ways = np.sign([quiver.V, quiver.U]).T
+    return set(map(tuple, np.c_[quiver.Y.round(), quiver.X.round(), ways].astype(int).tolist()))
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def route(ax):
+    """The cells of the line, in order."""
+    points = ax.lines[0].get_xydata()[:, ::-1].round()
+    return list(dict.fromkeys(map(tuple, points[~np.isnan(points[:, 0])].astype(int).tolist())))
+
+
+def test_a_map_has_every_best_action_and_no_other():
+    solution, ways = solved("barrier_grid"), {"up": (-1, 0), "down": (1, 0)}
+    ways |= {"left": (0, -1), "right": (0, 1)}
+    expected = {
+        (*solution.mdp.state(state).values(), *ways[action])
+        for state in np.flatnonzero(~solution.mdp.terminal)
+        for action in solution.best_actions(state)
+    }
+    assert arrows(plot.grid(solution)) == expected
+    assert len(expected) > 13
+
+
+def test_a_map_darkens_with_the_value_and_names_its_tiles():
+    ax = plot.grid(solved("barrier_grid"))
+    light = ax.images[0].get_array()[..., :3].sum(axis=2)
+    assert light[1, 2] < light[0, 1] < light[0, 2] < light[0, 3] < light[3, 3]
+    assert {"G", "−6"} <= set(texts(ax))
+
+
+def test_the_route_leads_from_the_start_to_the_goal():
+    cells = route(plot.grid(solved("dyna_maze")))
+    assert (cells[0], cells[-1], len(cells)) == ((2, 0), (0, 8), 15)
+    assert route(plot.grid(solved("frozen_lake")))[-1] == (3, 3)
+
+
+def test_panels_and_slices():
+    solution = mdpkit.solve(model("door"))
+    assert {"has_key = false", "has_key = true"} <= set(texts(plot.grid(solution)))
+    ax = plot.grid(solution, where={"has_key": True})
+    assert ax.images[0].get_array().shape[:2] == (2, 5)
+    assert (1, 2, 0, 1) in arrows(ax)
+
+
+def test_a_large_map_has_few_marks():
+    ax = plot.grid(mdpkit.solve(mdpkit.load("dyna_maze", params={"scale": 30})))
+    assert 100 < len(arrows(ax)) < 2000
+    assert set(texts(ax)) == {"S", "G", ""}
+    assert ax.child_axes[0].get_yscale() == "log"
+
+
+def test_infinite_values_are_off_the_scale():
+    text = 'grid """\nG..#.\n"""\nmoves left, right { cost 1 }\ntile "G" terminal\nminimize total'
+    ax = plot.grid(mdpkit.solve(mdpkit.loads(text)))
+    assert "∞" in texts(ax)
+    assert ax.child_axes[0].get_ylim() == (1, 2)
+    assert {arrow[1] for arrow in arrows(ax)} == {1, 2}
+
+
+def test_the_gamblers_curve_and_ties():
+    solution = solved("gambler")
+    assert plot.values(solution).lines[0].get_ydata().tolist() == solution.values[1:-1].tolist()
+    ax = plot.policy(solution)
+    points = np.concatenate([line.get_xydata() for line in ax.lines])
+    assert set(points[points[:, 0] == 64, 1]) - {0} == {11, 14, 36}
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("capital", "stake")
+
+
+def test_two_variables_make_a_heat_map_with_the_first_upwards():
+    solution = mdpkit.solve(mdpkit.load("car_rental", params={"capacity": 8}))
+    ax = plot.policy(solution)
+    cells = {text.get_position(): text.get_text() for text in ax.texts}
+    assert f"move({cells[0, 8]})" == solution.action(first=8, second=0) != "move(0)"
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("first", "second")
+    assert len(plot.values(solution, where={"second": 2}).lines[0].get_xdata()) == 9
+
+
+def test_a_diagram_has_each_transition():
+    ax = plot.diagram(mdpkit.solve(model("robot")))
+    assert len(ax.patches) == 6
+    assert {"0.4, −3", "0.8, +2", "+1", "recharge", "high\n16.9"} <= set(texts(ax))
+
+
+def test_convergence_shrinks_by_the_discount():
+    solution = mdpkit.solve(model("robot"), method="value-iteration", keep_iterates=True)
+    errors = plot.convergence(solution).lines[0].get_ydata()
+    assert errors[0] == abs(solution.iterates[0].values - solution.values).max()
+    assert (errors[1:] <= 0.9 * errors[:-1] + 1e-6).all()
+
+
+def test_a_sweep_rings_each_change():
+    result = mdpkit.sweep("inventory", {"rate": [4.0, 4.001, 8.0]})
+    curve, rings = plot.sweep(result).lines
+    assert curve.get_ydata().tolist() == [point.start_value for point in result.points]
+    assert rings.get_xdata().tolist() == [8]
+    many = mdpkit.sweep("inventory", {"capacity": range(-1, 8), "rate": [1, 2]})
+    assert plot.sweep(many).images[0].get_array().shape[:2] == (8, 2)
+
+
+@pytest.mark.parametrize("name", sorted(bundled_models()) + sorted(TEXTS))
+def test_every_model_has_an_overview(name):
+    figure = plot.overview(mdpkit.solve(model(name) if name in TEXTS else mdpkit.load(name)))
+    figure.draw_without_rendering()
+    assert all(ax.has_data() for ax in figure.axes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "action a { reward 1 }\nmaximize total",
+        "var x: 0..3\nterminal when true\nmaximize total",
+        "var x: 0..2\nvar y: {a, b}\naction a { cost 1 }\nminimize total",
+        "var x: 0..2\naction a { reward x - 1 }\nmaximize total",
+        'grid """\n.\n"""\naction wait { reward 1 }\nmaximize average',
+        'grid """\nS.\n"""\nvar n: 0..30\nmoves left, right\nmaximize total',
+    ],
+)
+def test_degenerate_models_are_drawn(text, tmp_path):
+    plot.save(plot.overview(mdpkit.solve(mdpkit.loads(text))), tmp_path / "p.png")
+    assert np.asarray(Image.open(tmp_path / "p.png")).std() > 0
+
+
+@pytest.mark.parametrize("draw", [plot.diagram, plot.values, plot.policy])
+def test_names_stay_text(draw, tmp_path):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        plot.save(draw(mdpkit.solve(mdpkit.loads(AWKWARD))), tmp_path / "p.svg")
+    assert ">$x$<" in (tmp_path / "p.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize("draw", [plot.grid, plot.values, plot.policy, plot.diagram])
+def test_a_function_keeps_to_the_axes_that_it_is_given(draw):
+    settings, (ax, other) = dict(matplotlib.rcParams), Figure().subplots(1, 2)
+    assert draw(solved("barrier_grid"), ax=ax) is ax
+    assert ax.has_data()
+    assert ax.figure.axes == [ax, other]
+    assert dict(matplotlib.rcParams) == settings
+
+
+def test_pyplot_is_never_imported(tmp_path):
+    script = (
+        "import mdpkit, sys; s = mdpkit.solve(mdpkit.load('frozen_lake'));"
+        "[mdpkit.plot.save(mdpkit.plot.grid(s), f'p.{kind}') for kind in ('png', 'svg', 'PDF')];"
+        "assert 'matplotlib.pyplot' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "p.PDF").read_bytes().startswith(b"%PDF")
+
+
+def test_animations(tmp_path):
+    solution = solved("gambler", method="value-iteration", keep_iterates=True)
+    plot.animate(solution, tmp_path / "a.gif", frames=3)
+    assert Image.open(tmp_path / "a.gif").n_frames == 3
+    run = mdpkit.learn(mdpkit.load("dyna_maze"), mdpkit.DynaQ(), episodes=3, snapshot_every=1)
+    plot.animate(run, tmp_path / "a.gif")
+    assert Image.open(tmp_path / "a.gif").n_frames == len(run.snapshots) == 4
+    assert not any(isinstance(each, Quiver) for each in plot.grid(run, step=0).collections)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda s: plot.grid(s), "has no grid"),
+        (lambda s: plot.values(s.mdp), "until it is solved"),
+        (lambda s: plot.values(s.values), "expected a model"),
+        (lambda s: plot.values(s, where={"stok": 1}), "did you mean `stock`"),
+        (lambda s: plot.values(s, where={"stock": 99}), "no state has"),
+        (lambda s: plot.values(s, ax=Figure()), "one matplotlib Axes"),
+        (lambda s: plot.diagram(s), "holds up to"),
+        (lambda s: plot.convergence(s), "keep_iterates"),
+        (lambda s: plot.animate(s, "a.gif"), "keep_iterates"),
+        (lambda s: plot.save(Figure(), "a.jpg"), "png"),
+    ],
+)
+def test_a_wrong_call_is_explained(call, message):
+    with pytest.raises(MdpError, match=message):
+        call(solved("inventory"))
