@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
+from enum import StrEnum
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
 _ROWS = 10
+
+
+class Measure(StrEnum):
+    RETURN = "return"
+    LENGTH = "length"
+    CUMULATIVE_REWARD = "cumulative-reward"
 
 
 def _values(text: str) -> Any:
@@ -43,8 +50,8 @@ def learn(
     steps: Annotated[int | None, typer.Option(help="Steps in a run.")] = None,
     max_steps: Annotated[int, typer.Option(help="Truncate an episode here.")] = 10_000,
     runs: Annotated[int, typer.Option(help="Independent runs of each agent.")] = 10,
-    measure: Annotated[
-        str | None, typer.Option(help="return, length or, with --steps, cumulative-reward.")
+    shown: Annotated[
+        Measure | None, typer.Option("--measure", help="The curve. The last needs --steps.")
     ] = None,
     seed: options.Seed = 0,
     settings: options.Settings = None,
@@ -70,7 +77,7 @@ def learn(
             (_DEFAULT_EPISODES, None) if mdp.terminal.any() else (None, _DEFAULT_STEPS)
         )
     budget: dict[str, Any] = {"episodes": episodes, "steps": steps, "max_steps": max_steps}
-    measure = measure and measure.replace("-", " ")
+    measure = shown and shown.replace("-", " ")
     with options.executor(scheduler) as executor:
         results = [
             mdpkit.learn(mdp, one, runs=runs, seed=seed, executor=executor, **budget)

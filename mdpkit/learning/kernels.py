@@ -29,25 +29,27 @@ def play(
     learner: Learner,
     agent: Settings,
     world: World,
-    cutoff: tuple[int, int],
+    bounds: tuple[int, int, int],
     curve: Floats,
     episodes: Records,
 ) -> tuple[int, int]:
     """Go on until `curve` (cumulative reward, by step) or `episodes` is full: how far each is.
 
-    `cutoff` holds the length, and the step of the whole run, at which an episode is truncated.
+    `bounds` are the length and the step of the whole run at which an episode is truncated, and the
+    run's count of updates at which to return early.
     """
     tally = learner.tally[0]
-    max_length, last_step = cutoff
+    max_length, last_step, pause = bounds
     n_steps = n_episodes = 0
     while n_episodes < len(episodes):
         ended = world.terminal[tally.state]
         if tally.playing and (ended or tally.length == max_length or tally.steps == last_step):
             episode = episodes[n_episodes]
-            episode.length, episode.gain, episode.truncated = tally.length, tally.gain, not ended
+            episode.length, episode.return_ = tally.length, tally.return_
+            episode.truncated = not ended
             tally.playing = False
             n_episodes += 1
-        elif n_steps == len(curve):
+        elif n_steps == len(curve) or tally.updates >= pause:
             break
         elif tally.playing:
             _step(learner, agent, world)
@@ -56,7 +58,7 @@ def play(
         else:
             tally.state = world.starts[_draw(learner, world.start_cumulative, 0, len(world.starts))]
             tally.playing, tally.intended = True, _UNDECIDED
-            tally.length, tally.gain, tally.weight = 0, 0.0, 1.0
+            tally.length, tally.return_, tally.weight = 0, 0.0, 1.0
     return n_steps, n_episodes
 
 
@@ -76,7 +78,7 @@ def _step(learner: Learner, agent: Settings, world: World) -> None:
     tally.steps += 1
     tally.length += 1
     tally.reward += earned
-    tally.gain += tally.weight * earned
+    tally.return_ += tally.weight * earned
     tally.weight *= world.discount
 
     reward = world.sign * earned

@@ -60,7 +60,7 @@ PLANNED = np.dtype(
     [("state", "u4"), ("pair", "u4"), ("next_state", "u4"), ("reward", "f8")], align=True
 )
 QUEUED = np.dtype([("priority", "f8"), ("pair", "u4")], align=True)
-EPISODE = np.dtype([("length", "i8"), ("gain", "f8"), ("truncated", "?")], align=True)
+EPISODE = np.dtype([("length", "i8"), ("return_", "f8"), ("truncated", "?")], align=True)
 TALLY = np.dtype(
     [
         ("random", "u8"),
@@ -75,8 +75,8 @@ TALLY = np.dtype(
         ("state", "i8"),
         ("intended", "i8"),  # The pair that Sarsa has chosen to take next, or -1.
         ("length", "i8"),
-        ("gain", "f8"),
-        ("weight", "f8"),
+        ("return_", "f8"),
+        ("weight", "f8"),  # The discount of its next reward.
     ],
     align=True,
 )
@@ -118,7 +118,8 @@ class Learner(NamedTuple):
     """Arrays by state and by pair, but for `outcomes` and `queue`, which count from 1.
 
     Planning picks one of the first `n_visited` of `visited`, then one of that state's pairs in
-    `known[first:first + n_known]`. `queue` is a binary heap. `tally` is a single record.
+    `known[first:first + n_known]`. `plan` holds the steps so drawn. `queue` is a binary heap.
+    `tally` is a single record.
     """
 
     q: Floats

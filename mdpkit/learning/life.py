@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import MdpError
 from mdpkit.learning.agents import Agent
 from mdpkit.learning.learner import EPISODE, NEVER, Learner, Records, Settings, greedy
-from mdpkit.learning.worlds import Timeline
+from mdpkit.learning.worlds import Timeline, World
 
 _SLICE_SECONDS = 0.02
 _FIRST_SLICE_UPDATES = 1 << 15
@@ -44,7 +43,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Moment:
-    """A learner's `q`, still to be maximized and with the shared pairs, at some point of a run."""
+    """The learner's own `q` at some point of a run, when the timeline's world `era` ruled."""
 
     steps: int
     episodes: int
@@ -72,12 +71,12 @@ class Life:
         self._settings = Settings.of(task.agent, task.timeline)
         seed = np.random.SeedSequence(task.seed, spawn_key=(number,))
         self._learner = Learner.blank(task.timeline, self._settings, seed)
-        self._era = self._steps = self._episodes = 0
-        self._slice = max(1, _FIRST_SLICE_UPDATES // (1 + self._settings.planning_steps))
-        self._snapshot_every = task.snapshot_every if number == 0 else NEVER
-        self._moments = [self._moment()] if self._snapshot_every < NEVER else []
+        self._era = self._steps = self._episodes = self._updates = 0
+        self._slice_updates = _FIRST_SLICE_UPDATES
         self._episode_chunks: list[Records] = []
         self._reward_chunks = [np.empty(0)]
+        self._moments: list[Moment] = []
+        self._next_snapshot = 0 if number == 0 and task.snapshot_every < NEVER else NEVER
         self._satisfied = False
 
     @property
@@ -90,57 +89,65 @@ class Life:
 
     def advance(self) -> None:
         """Live up to the next thing that needs attention, or for about 20 ms."""
-        task, timeline = self._task, self._task.timeline
-        self._enter(bisect_right(timeline.begins, self._steps) - 1)
-        next_change = (*timeline.begins, NEVER)[self._era + 1]
-        steps = min(self._slice, task.steps - self._steps, next_change - self._steps)
-        episodes = 1 if task.until else min(_SLICE_EPISODES, task.episodes - self._episodes)
-        before = self._steps if task.by_step else self._episodes
-        to_snapshot = self._snapshot_every - before % self._snapshot_every
-        if task.by_step:
-            steps, episodes = self._play(min(steps, to_snapshot), episodes)
-        else:
-            steps, episodes = self._play(steps, min(episodes, to_snapshot))
-        if task.until and episodes:
-            world = timeline.worlds[self._era]
-            self._satisfied = bool(task.until(greedy(world.by_row(self._learner.q), world.offsets)))
-        if (steps if task.by_step else episodes) == to_snapshot and not self.over:
+        task = self._task
+        if (self._steps if task.by_step else self._episodes) == self._next_snapshot:
             self._moments.append(self._moment())
+            self._next_snapshot += task.snapshot_every
+        next_change = self._follow_changes()
+        last_step = min(task.steps, next_change, self._steps + _SLICE_STEPS)
+        last_episode = min(task.episodes, self._episodes + (1 if task.until else _SLICE_EPISODES))
+        if task.by_step:
+            last_step = min(last_step, self._next_snapshot)
+        else:
+            last_episode = min(last_episode, self._next_snapshot)
+        self._play(last_step - self._steps, last_episode - self._episodes)
+        if task.until and self._episodes == last_episode:
+            policy = greedy(self._world.by_row(self._learner.q), self._world.offsets)
+            self._satisfied = bool(task.until(policy))
         kept = self._episodes * task.runs + len(self._moments) * len(self._learner.q)
         limits.RECORDS.check(kept, "this experiment")
 
     def history(self) -> History:
-        learner, tally = self._learner, self._learner.tally[0]
+        n_outcomes = self._learner.tally["n_outcomes"].item()
         return History(
             episodes=np.concatenate(self._episode_chunks),
             cumulative_reward=np.concatenate(self._reward_chunks),
             moments=[*self._moments, self._moment()],
-            outcomes=learner.outcomes[1 : tally["n_outcomes"] + 1].copy(),
-            updates=int(tally["updates"]),
+            outcomes=self._learner.outcomes[1 : n_outcomes + 1].copy(),
+            updates=self._updates,
             satisfied=self._satisfied,
         )
 
-    def _play(self, most_steps: int, most_episodes: int) -> tuple[int, int]:
+    @property
+    def _world(self) -> World:
+        return self._task.timeline.worlds[self._era]
+
+    def _follow_changes(self) -> int:
+        """Enter the world that now rules, and give the step at which the next one begins."""
+        begins = *self._task.timeline.begins, NEVER
+        if self._steps == begins[self._era + 1]:
+            self._era += 1
+            self._learner.revalue(self._world)
+        return begins[self._era + 1]
+
+    def _play(self, most_steps: int, most_episodes: int) -> None:
         from mdpkit.learning.kernels import play
 
-        task, world = self._task, self._task.timeline.worlds[self._era]
         curve, log = np.empty(most_steps), np.empty(most_episodes, EPISODE)
-        cutoff = task.max_steps, task.steps
-        began = time.perf_counter()
-        steps, episodes = play(self._learner, self._settings, world, cutoff, curve, log)
-        in_time = steps * _SLICE_SECONDS / (time.perf_counter() - began + 1e-9)
-        self._slice = int(min(in_time + 1, 8 * self._slice, _SLICE_STEPS))
+        pause, began = self._updates + self._slice_updates, time.perf_counter()
+        bounds = self._task.max_steps, self._task.steps, pause
+        steps, episodes = play(self._learner, self._settings, self._world, bounds, curve, log)
         self._steps += steps
         self._episodes += episodes
+        self._updates = self._learner.tally["updates"].item()
         self._episode_chunks.append(log[:episodes].copy())
-        if task.by_step:
+        if self._task.by_step:
             self._reward_chunks.append(curve[:steps].copy())
-        return steps, episodes
-
-    def _enter(self, era: int) -> None:
-        if era != self._era:
-            self._era = era
-            self._learner.revalue(self._task.timeline.worlds[era])
+        # An update takes nanoseconds in a small maze, and milliseconds to sweep a dense model.
+        if time.perf_counter() - began > _SLICE_SECONDS:
+            self._slice_updates = max(1, self._slice_updates // 2)
+        elif self._updates >= pause:
+            self._slice_updates *= 2
 
     def _moment(self) -> Moment:
         if not np.isfinite(self._learner.q).all():

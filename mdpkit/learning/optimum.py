@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from mdpkit.learning.worlds import discount_of
 from mdpkit.solvers import solve
 
 _ROUNDING = 1e-14
+
+_known: WeakKeyDictionary[MDP, dict[int, list[float]]] = WeakKeyDictionary()
+"""Agents that are compared on one model share its optimum."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +35,7 @@ class Optimum:
 
     @classmethod
     def of(cls, begins: Sequence[int], worlds: Sequence[MDP], max_steps: int) -> Optimum:
-        by_world = [
-            [solution.start_value, *_episode(solution.mdp, solution.policy, max_steps)]
-            for solution in map(solve, worlds)
-        ]
+        by_world = [_optimum(world, max_steps) for world in worlds]
         return cls(np.array(begins), *np.transpose(by_world))
 
     def by_step(self, n_steps: int) -> Floats:
@@ -48,26 +49,37 @@ class Optimum:
         return np.asarray(by_world[worlds].mean(axis=0))
 
 
+def _optimum(mdp: MDP, max_steps: int) -> list[float]:
+    known = _known.setdefault(mdp, {})
+    if max_steps not in known:
+        solution = solve(mdp)
+        known[max_steps] = [solution.start_value, *_episode(mdp, solution.policy, max_steps)]
+    return known[max_steps]
+
+
 def _episode(mdp: MDP, policy: Ints, max_steps: int) -> Floats:
     """The expected length, return and sum of rewards, from the distribution after each step.
 
-    That is followed until it stops changing, or until too few episodes go on to matter.
+    Once that has settled, or all episodes have ended, the rest is a geometric series.
     """
+    from mdpkit.learning.flow import Distribution, flow
+
     alive = np.flatnonzero(~mdp.terminal)
     pairs = mdp.offsets[alive] + policy[alive]
-    forward, rewards = mdp.transitions[pairs].T.tocsr()[alive], mdp.rewards[pairs]
-    discounts = np.array([1.0, discount_of(mdp.objective), 1.0])
-    sums, here = np.zeros(3), mdp.start[alive]
+    matrix, rewards, start = mdp.transitions[pairs][:, alive], mdp.rewards[pairs], mdp.start[alive]
+    chain = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
+    here = Distribution(start, np.argsort(start == 0, kind="stable").astype(np.uint32))
+    there = Distribution(np.zeros_like(start), np.empty_like(here.support))
+    size = int(np.count_nonzero(start))
+    sums, discounts = np.zeros(3), np.array([1.0, discount_of(mdp.objective), 1.0])
     for step in range(max_steps):
         progress.report("following the optimal policy")
-        chance, reward, following = here.sum(), here @ rewards, forward @ here
+        size, chance, reward, moved = flow(chain, rewards, here, size, there)
         earned = discounts**step * [chance, reward, reward]
-        if np.abs(following - here).sum() < _ROUNDING * chance:
+        if moved <= _ROUNDING * chance:
             sums += earned * [_geometric_sum(d, max_steps - step) for d in discounts]
             break
-        sums, here = sums + earned, following
-        if chance < _ROUNDING * sums[0] / max_steps:
-            break
+        sums, here, there = sums + earned, there, here
     return sums
 
 

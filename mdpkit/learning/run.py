@@ -70,7 +70,7 @@ class Run(Tabular):
     @cached_property
     def returns(self) -> Floats:
         """(runs, episodes): the discounted sum of each episode's rewards."""
-        return _rows([history.episodes["gain"] for history in self._histories])
+        return _rows([history.episodes["return_"] for history in self._histories])
 
     @cached_property
     def truncated(self) -> Mask:
