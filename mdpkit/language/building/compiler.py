@@ -24,7 +24,6 @@ from mdpkit.language.building.keysets import positions, union
 from mdpkit.language.building.labels import Labels, spelled
 from mdpkit.language.building.objectives import check_objective, objective_of
 from mdpkit.language.building.pieces import Moves, Piece
-from mdpkit.language.building.reports import error_of
 from mdpkit.language.building.starts import Start, start_of
 from mdpkit.language.building.steps import self_loops
 from mdpkit.language.running.space import Keys
@@ -45,6 +44,8 @@ def compile_worlds(worlds: Sequence[tuple[int, World]], objective: core.Objectiv
         expanders = [Expander(world, terminal) for _, world in worlds]
         exploration = Exploration(expanders, roots)
     if exploration.faulty:
+        from mdpkit.language.building.reports import error_of
+
         raise error_of(exploration, expanders, starts[0].keys, objective.kind)
     keys = np.sort(np.concatenate([piece.keys for piece in exploration.pieces[0]]), kind="stable")
     first, *later = (

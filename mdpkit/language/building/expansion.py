@@ -65,38 +65,34 @@ class Expander:
         """In the order of `keys`. The size of the batches follows how wide the last ones grew."""
         while len(keys):
             batches = self._next_batches(keys)
-            if len(batches) > 1:
-                with ThreadPoolExecutor(thread_count()) as pool:
-                    results = [each for some in pool.map(self._split, batches) for each in some]
-            else:
-                results = self._split(batches[0])
-            yield from results
-            done = sum(map(len, batches))
-            self._width = max(sum(each.width for each in results) / done, 4)
-            keys = keys[done:]
+            for batch, result in zip(batches, _in_parallel(self._try, batches), strict=True):
+                if result is None:
+                    self._width = 8 * _BATCH_WIDTH / len(batch)
+                    break
+                self._width = max(result.width / len(batch), 4, (self._width or 0) / 2)
+                keys = keys[len(batch) :]
+                yield result
 
     def _next_batches(self, keys: Keys) -> list[Keys]:
         """A few for each thread, unless the work is too little to share."""
         if self._width is None or len(keys) * self._width < _BATCH_WIDTH / 4:
             return [keys[:_FIRST_BATCH] if self._width is None else keys]
         threads, size = thread_count(), max(int(_BATCH_WIDTH / self._width), 1)
-        turns = min(math.ceil(len(keys) / size / threads), 4)
+        turns = min(math.ceil(len(keys) / size / threads), 4 if size > 1 else 1)
         some = keys[: turns * threads * size]
         return np.array_split(some, min(turns * threads, len(some)))
 
-    def _split(self, keys: Keys) -> list[Expansion]:
+    def _try(self, keys: Keys) -> Expansion | None:
+        """`None` if the batch should be smaller."""
         try:
             with budget.fresh(divisible=len(keys) > 1) as used:
-                piece, faulty = self._batch(keys)
-            return [Expansion(piece, faulty, used.widest)]
+                return Expansion(*self._batch(keys), used.width)
         except TooLarge as excess:
-            if len(keys) == 1 or not excess.is_divisible:
-                excess.at = excess.at or self.world.program.actions[0].at
-                notes = self.world.space.whereabouts(keys[0]) if len(keys) == 1 else ()
-                raise excess.error(*notes) from None
-        # One state goes first, so that a state past a limit is found after one more try.
-        parts = [keys[:1], *np.array_split(keys[1:], min(8, len(keys) - 1))]
-        return [each for part in parts for each in self._split(part)]
+            if len(keys) > 1 and excess.is_divisible:
+                return None
+            excess.at = excess.at or self.world.program.actions[0].at
+            notes = self.world.space.whereabouts(keys[0]) if len(keys) == 1 else ()
+            raise excess.error(*notes) from None
 
     def _batch(self, keys: Keys) -> tuple[Piece, list[Faulty]]:
         faulty: list[Faulty] = []
@@ -161,6 +157,13 @@ class Expander:
             raise fault.through(pairs[ORIGIN]) from None
         distinct, codes = labels.distinct()
         return Moves(pairs[ORIGIN], codes, distinct, stepped)
+
+
+def _in_parallel(task: Callable[[Keys], T], batches: list[Keys]) -> list[T]:
+    if len(batches) == 1 or thread_count() == 1:
+        return list(map(task, batches))
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(task, batches))
 
 
 def terminal_mask(tests: tuple[core.Expression, ...], rows: Rows) -> Mask:

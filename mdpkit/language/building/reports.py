@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -14,37 +13,18 @@ from mdpkit.language import program as core
 from mdpkit.language.building import graph
 from mdpkit.language.building.assembly import assemble
 from mdpkit.language.building.expansion import Expander, Faulty
+from mdpkit.language.building.exploration import Exploration
 from mdpkit.language.building.keysets import positions, union
 from mdpkit.language.building.labels import spelled
 from mdpkit.language.building.pieces import Piece
+from mdpkit.language.building.steps import blame_assignment
 from mdpkit.language.running import budget
-from mdpkit.language.running.execute import Watcher
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.space import Keys
-from mdpkit.language.running.values import Value
 from mdpkit.language.running.world import World
-
-if TYPE_CHECKING:
-    from mdpkit.language.building.exploration import Exploration
-
-T = TypeVar("T")
 
 _MOST_FINDINGS = 10
 _LONGEST_WAY = 8
-
-
-def blame_assignment(run: Callable[[Watcher], T]) -> T:
-    """If a variable ends outside its domain, point at the assignment that first gave the value."""
-    assigned: list[tuple[core.Assign, Value]] = []
-    try:
-        return run(lambda node, value: assigned.append((node, value)))
-    except Fault as fault:
-        for node, value in assigned:
-            items = value if isinstance(value, tuple) else (value,)
-            if node.slot == fault.variable and any(np.any(i == fault.values[1]) for i in items):
-                fault.at = node.at
-                break
-        raise
 
 
 def error_of(

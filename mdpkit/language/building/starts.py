@@ -13,8 +13,7 @@ from mdpkit.core.types import Floats
 from mdpkit.language import program as core
 from mdpkit.language.building.expansion import terminal_mask
 from mdpkit.language.building.keysets import union
-from mdpkit.language.building.reports import blame_assignment
-from mdpkit.language.building.steps import KEY, take_step
+from mdpkit.language.building.steps import KEY, blame_assignment, take_step
 from mdpkit.language.lowering.liveness import needed
 from mdpkit.language.running.evaluate import evaluate
 from mdpkit.language.running.faults import Fault

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys
-from mdpkit.language.running.values import column, columns_of, concatenate
+from mdpkit.language.running.values import Value, column, columns_of, concatenate
+
+T = TypeVar("T")
 
 KEY = "#key"
 """The slot of the key of the state that a step starts in."""
@@ -98,6 +101,20 @@ def _outcomes(
         np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE),
         column(earned, size).take(firsts) if itemized else None,
     )
+
+
+def blame_assignment(run: Callable[[Watcher], T]) -> T:
+    """If a variable ends outside its domain, point at the assignment that first gave the value."""
+    assigned: list[tuple[core.Assign, Value]] = []
+    try:
+        return run(lambda node, value: assigned.append((node, value)))
+    except Fault as fault:
+        for node, value in assigned:
+            items = value if isinstance(value, tuple) else (value,)
+            if node.slot == fault.variable and any(np.any(i == fault.values[1]) for i in items):
+                fault.at = node.at
+                break
+        raise
 
 
 def self_loops(keys: Keys, itemized: bool) -> Stepped:

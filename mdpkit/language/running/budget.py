@@ -41,13 +41,18 @@ class Budget:
         self._operations = 0
         self._most_operations = self._ceiling(limits.OPERATIONS, _LONGEST_BATCH)
         self._rounds_left = limits.ROUNDS.value
-        self.widest = 1
+        self._widest = 1
+
+    @property
+    def width(self) -> int:
+        """The most rows at one time; a batch that ran long counts as wide."""
+        return max(self._widest, self._operations * _WIDEST_BATCH // _LONGEST_BATCH)
 
     def claim(self, limit: limits.Limit, count: float, subject: str) -> None:
         """Ask before making `count` rows."""
         if count > self._ceiling(limit, _WIDEST_BATCH):
             raise TooLarge(limit, subject)
-        self.widest = max(self.widest, int(count))
+        self._widest = max(self._widest, int(count))
         self.spend(int(count))
 
     def spend(self, operations: int) -> None:

@@ -29,7 +29,8 @@ class Groups(NamedTuple):
         return numbers
 
     def sums(self, weights: Any) -> Any:
-        return np.bincount(np.cumsum(self.leads), weights.take(self.order))[1:]
+        ordered = weights.take(self.order)
+        return ordered if self.leads.all() else np.bincount(np.cumsum(self.leads), ordered)[1:]
 
 
 def group(columns: Sequence[Any], size: int) -> Groups:

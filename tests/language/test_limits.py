@@ -1,0 +1,94 @@
+"""Past a limit, a model is refused by name; each limit is documented, and can be raised."""
+
+from pathlib import Path
+
+import pytest
+
+import mdpkit
+from mdpkit import limits
+from mdpkit.language import model
+from tests.language.tabulate import compiled
+
+ALL = {name: each for name, each in vars(limits).items() if isinstance(each, limits.Limit)}
+
+# Each model is past a limit of 50, and within the real one.
+SMALL = {
+    "STATES": "var x: 0..99 = 0; action go { x = (x + 1) % 100 }",
+    "PAIRS": "var x: 0..9; action go(n: 0..9) { }",
+    "TRANSITIONS": "var x: 0..9; action go { x ~ uniform(0..9) }",
+    "ACTIONS": "action go(n: 0..9, m: 0..9) { }",
+    "OUTCOMES": "var c[7]: bool = false; action go { for i in 0..6 { c[i] ~ bernoulli(0.5) } }",
+    "OPERATIONS": "action go { for i in 0..99 { reward i } }",
+    "WHILE_ROUNDS": "action go { let n = 0; while n < 51 { n += 1 } }",
+    "ROUNDS": "action go { for i in 0..9 { for j in 0..9 { reward j } } }",
+    "VARIABLES": "var q[51]: bool = false; action go { }",
+    "ITEMS": "action go { reward sum(0..99) }",
+    "CELLS": 'grid """S.""" scale 6; moves up',
+    "TERMS": "var x: 0..1; let f(a) = a + a + x; let g(a) = f(f(f(a))); action go { reward g(g(g(x))) }",
+    "NESTING": f"action go {{ reward {'(' * 51}1{')' * 51} }}",
+}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_limit_refuses_and_says_how_to_raise_it(name, monkeypatch):
+    compiled(SMALL[name])
+    monkeypatch.setenv(ALL[name].variable, "50")
+    with pytest.raises(mdpkit.LimitError, match=f"more than 50 (.*\n)+.*{ALL[name].variable}$"):
+        compiled(SMALL[name])
+
+
+def test_a_file_may_be_too_long(tmp_path, monkeypatch):
+    (tmp_path / "m.mdp").write_text("#" * 51)
+    monkeypatch.setenv("MDPKIT_MAX_CHARACTERS", "50")
+    with pytest.raises(mdpkit.LimitError, match="more than 50 characters"):
+        mdpkit.load(tmp_path / "m.mdp")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "var c[40]: bool; action go { }",
+        "var x: 0..99999; action go(n: 1..10**7) { }",
+        "var x: 0..99999; action go { while true { x = (x + 1) % 5 } }",
+        "action go { let c = true; while c { c ~ bernoulli(0.5) } }",
+        "action go { k ~ poisson(3, max=10**12); reward k }",
+        f"action go {{ reward {'(' * 20_000}1{')' * 20_000} }}",
+        f"action go {{ reward {'not ' * 2000}1 }}",
+        "action go { reward len([0] * 10**12) }",
+        "var x: 0..1; action go { let a = [x]; for i in 0..99 { a = [a, a] } }",
+        "var x: 0..1; let a0 = x\n" + "".join(f"let a{k + 1} = a{k} + a{k}\n" for k in range(99)),
+        "let a0 = 1\n"
+        + "".join(f"let a{k + 1} = a{k} + 1\n" for k in range(999))
+        + "action go { cost a999 }",
+    ],
+    ids=lambda text: text[:50],
+)
+def test_a_huge_job_is_refused(text):
+    with pytest.raises(mdpkit.LimitError):
+        compiled(text)
+
+
+def test_batches_are_checked_as_they_come(monkeypatch):
+    """Ten billion pairs, of which no single state has too many."""
+    monkeypatch.setenv("MDPKIT_MAX_PAIRS", "500000")
+    with pytest.raises(mdpkit.LimitError, match="pairs"):
+        compiled("var x: 1..10**5; action go(n: 1..10**5) { }")
+
+
+def test_a_state_past_a_limit_does_not_count_unless_it_is_reached():
+    assert compiled("var x: 0..9 = 0; action go(n: 0..x * 10**9) { }").n_states == 1
+
+
+def test_running_out_of_memory_is_a_limit(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(model, "compile_worlds", exhausted)
+    with pytest.raises(mdpkit.LimitError, match="more memory"):
+        compiled("action go { }")
+
+
+@pytest.mark.parametrize("limit", ALL.values(), ids=ALL)
+def test_the_manual_states_each_limit(limit):
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
+    assert f"| {limit.default:,} | `{limit.variable}` |" in page
