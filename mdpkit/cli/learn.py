@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from enum import StrEnum
+from functools import partial
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -73,16 +74,14 @@ def learn(
     agents = _agents(agent, {name: text for name, text in lists.items() if text is not None})
     mdp = options.load_model(model, settings, objective)
     if episodes is None and steps is None:
-        episodes, steps = (
-            (_DEFAULT_EPISODES, None) if mdp.terminal.any() else (None, _DEFAULT_STEPS)
-        )
-    budget: dict[str, Any] = {"episodes": episodes, "steps": steps, "max_steps": max_steps}
+        if mdp.terminal.any():
+            episodes = _DEFAULT_EPISODES
+        else:
+            steps = _DEFAULT_STEPS
+    train = partial(mdpkit.learn, mdp, episodes=episodes, steps=steps, max_steps=max_steps)
     measure = shown and shown.replace("-", " ")
     with options.executor(scheduler) as executor:
-        results = [
-            mdpkit.learn(mdp, one, runs=runs, seed=seed, executor=executor, **budget)
-            for one in agents
-        ]
+        results = [train(one, runs=runs, seed=seed, executor=executor) for one in agents]
     if csv:
         mdpkit.formats.write_csv(csv, compare(results, measure))
     if plot:
