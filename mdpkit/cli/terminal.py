@@ -6,7 +6,6 @@ import json
 import math
 import sys
 import time
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdpkit.core import progress
+from mdpkit.errors import display_width, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -95,21 +95,11 @@ def _plain(value: Any) -> Any:
 
 def aligned(rows: Sequence[Sequence[str]], sides: str = "") -> str:
     """Rows of cells as lines. A column is set to the left, unless its letter in `sides` is `>`."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
 
     def pad(column: int, cell: str) -> str:
-        gap = " " * (widths[column] - _width(cell))
+        gap = " " * (widths[column] - display_width(cell))
         return gap + cell if sides[column : column + 1] == ">" else cell + gap
 
     return "\n".join("  ".join(map(pad, range(len(row)), row)).rstrip() for row in cells)
-
-
-def _printable(text: str) -> str:
-    """A name with its control characters spelled out, so that it cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

@@ -66,6 +66,6 @@ def expected_rewards(probabilities: Floats, rewards: Floats, offsets: Ints) -> F
     with np.errstate(invalid="ignore"):
         weighted = probabilities * rewards
         means: Floats = np.add.reduceat(weighted, offsets[:-1])
-        noise = np.add.reduceat(np.abs(weighted), offsets[:-1]) * np.diff(offsets) * EPSILON
+        noise = np.add.reduceat(np.abs(weighted), offsets[:-1]) * (np.diff(offsets) * EPSILON)
     means[np.abs(means) < noise] = 0.0
     return means

@@ -17,7 +17,7 @@ from mdpkit.solvers.problem import Problem, sign_of
 def pose(mdp: MDP) -> Problem:
     """It shares the model's arrays. Its values are the model's times the objective's sign."""
     objective, matrix = mdp.objective, mdp.transitions
-    rows = Rows(mdp.offsets, matrix.indptr, matrix.indices, matrix.data)
+    rows = Rows(mdp.offsets, matrix.indptr, matrix.indices, matrix.data, is_large(mdp.n_pairs, matrix.nnz))
     if isinstance(objective, Reach):
         rewards, fixed = np.zeros(mdp.n_pairs), mdp.terminal | objective.target
         prizes, sign = np.where(objective.target, objective.sign, 0.0), int(objective.sign)
@@ -25,7 +25,7 @@ def pose(mdp: MDP) -> Problem:
         rewards, fixed = 0.0 - mdp.rewards if objective.minimize else mdp.rewards, mdp.terminal
         prizes, sign = np.zeros(mdp.n_states), sign_of(rewards)
     discount = getattr(objective, "discount", 1.0)
-    return Problem(rows, rewards, discount, fixed, prizes, sign, is_large(rows))
+    return Problem(rows, rewards, discount, fixed, prizes, sign)
 
 
 def pose_chain(mdp: MDP, policy: Policy) -> Problem:
@@ -35,7 +35,7 @@ def pose_chain(mdp: MDP, policy: Policy) -> Problem:
     problem = replace(problem, sign=problem.sign or sign_of(earned))
     if policy.is_deterministic:
         return problem.following(policy.pairs)
-    taken = problem.arithmetic.take(problem.rows, policy.pairs, policy.offsets)
+    taken = problem.rows_of(policy.pairs, policy.offsets)
     data = taken.data * np.repeat(policy.chances, np.diff(taken.indptr))
     rows = Rows(
         np.arange(mdp.n_states + 1, dtype=np.int32),

@@ -145,7 +145,7 @@ class _Attempt:
     def _check_rounding(self, values: Decimals, room: Decimals) -> None:
         """Make sure that no gap can be off by a quarter of the bonus."""
         largest = self.size + np.abs(values).max() + room.max()
-        terms = int(np.diff(self.problem.rows.indptr).max()) + 5
+        terms = self.problem.rows.longest + 5
         if 4 * terms * largest.scaleb(1 - self.budget.digits) >= self.bonus / 4:
             raise _TooShort
 

@@ -38,7 +38,6 @@ class Problem:
     prizes: Floats
     sign: int
     """1 if nothing in the user's model costs, -1 if something does and nothing pays, else 0."""
-    large: bool
     reward_errors: Floats | None = None
     origins: Ints | None = None
     roundings: int = 0
@@ -50,6 +49,10 @@ class Problem:
     @property
     def n_states(self) -> int:
         return self.rows.n_states
+
+    @property
+    def large(self) -> bool:
+        return self.rows.large
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -103,6 +106,10 @@ class Problem:
     def backup(self, values: Floats, out: Floats, policy: Ints, ceiling: float = np.inf) -> Sweep:
         """One Bellman backup into `out` and `policy`, from `values` no higher than `ceiling`."""
         model = self.rows, self.rewards, self.discount, self.fixed
+        if ceiling == 0 and not values.any():
+            best, policy[:] = self.arithmetic.best(self.rewards, self.rows.offsets)
+            np.multiply(best, ~self.fixed, out=out)
+            return Sweep(out.min(), out.max(), out.min(), out.max())
         return self.arithmetic.backup(*model, values, ceiling, out, policy)
 
     def greedy(self, values: Floats) -> tuple[Floats, Ints]:
@@ -156,11 +163,18 @@ class Problem:
             self, fixed=self.fixed | states, prizes=np.where(states, prizes, self.prizes)
         )
 
+    def rows_of(self, pairs: Ints, offsets: Ints) -> Rows:
+        """A copy of the rows of `pairs`, grouped into states by `offsets`."""
+        indptr = offsets_of(self.rows.indptr[1:][pairs] - self.rows.indptr[pairs])
+        indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+        self.arithmetic.copy_rows(self.rows, pairs, indptr[:-1], indptr[1:], indices, data)
+        return Rows(offsets, indptr, indices, data, self.large)
+
     def taking(self, pairs: Ints, offsets: Ints, **changes: Any) -> Problem:
         """The problem with these pairs, grouped into states by `offsets`."""
         return replace(
             self,
-            rows=self.arithmetic.take(self.rows, pairs, offsets),
+            rows=self.rows_of(pairs, offsets),
             rewards=self.rewards[pairs],
             reward_errors=None if self.reward_errors is None else self.reward_errors[pairs],
             origins=pairs.copy() if self.origins is None else self.origins[pairs],
@@ -171,21 +185,25 @@ class Problem:
         """The Markov chain of a policy."""
         return self.taking(policy, np.arange(self.n_states + 1, dtype=np.int32))
 
-    def keeping(self, kept: Mask) -> tuple[Problem, Ints]:
-        """The problem with only the `kept` pairs (or a state's first, if none), and their numbers."""
-        if kept.all():
-            return self, np.arange(len(kept), dtype=np.int32)
-        rows, kept = self.rows, kept.copy()
-        kept[rows.offsets[:-1][~rows.states_of(kept)]] = True
-        pairs = np.flatnonzero(kept).astype(np.int32)
-        counts = np.bincount(rows.owners[pairs], minlength=self.n_states)
-        return self.taking(pairs, offsets_of(counts)), pairs
+    def keeping(self, pairs: Ints, states: Ints | None = None) -> tuple[Problem, Ints]:
+        """The problem with only these sorted pairs, of `states`, and its pairs' old numbers.
+
+        A state that would have none keeps its first.
+        """
+        rows = self.rows
+        if len(pairs) == rows.n_pairs:
+            return self, pairs
+        counts = np.bincount(rows.owners[pairs] if states is None else states, minlength=rows.n_states)
+        if not counts.all():
+            firsts = rows.offsets[:-1][counts == 0]
+            pairs = np.insert(pairs, pairs.searchsorted(firsts), firsts)
+        return self.taking(pairs, offsets_of(np.maximum(counts, 1))), pairs
 
     def among(self, states: Ints, values: Floats) -> Problem:
         """The problem of `states`, in that order. Where they can lead follows, fixed at `values`."""
         counts = self.rows.offsets[states + 1] - self.rows.offsets[states]
         pairs = members(self.rows.offsets, states)
-        inner = self.arithmetic.take(self.rows, pairs, offsets_of(counts))
+        inner = self.rows_of(pairs, offsets_of(counts))
         is_outside = np.zeros(self.n_states, bool)
         is_outside[inner.indices] = True
         is_outside[states] = False
@@ -199,6 +217,7 @@ class Problem:
             np.concatenate([inner.indptr, inner.size + extra]),
             np.concatenate([numbers[inner.indices], numbers[outside]]),
             np.concatenate([inner.data, np.ones(len(outside))]),
+            self.large,
         )
         errors = self.reward_errors
         return replace(

@@ -90,11 +90,10 @@ def prove(
 def certify(evidence: Evidence, weights: Floats) -> Answer:
     """The errors that `weights` prove: infinite, if the inequalities have no solution."""
     problem, needs = evidence.problem, evidence.needs
-    rises, noise = problem.drifts(weights, evidence.pairs, evidence.states)
-    descents = np.negative(np.add(rises, noise, out=rises), out=rises)
+    descents = _descents(evidence, weights)
     falling = descents > 0
     chosen = evidence.ties & falling
-    ratios = np.divide(needs, descents, out=noise)
+    ratios = needs / descents
     factor = ratios.max(where=falling, initial=0.0) * (1 + 4 * EPSILON)
     served = problem.fixed.copy()
     served[evidence.states[chosen]] = True
@@ -104,6 +103,15 @@ def certify(evidence: Evidence, weights: Floats) -> Answer:
         return unproven(problem, evidence.values)
     errors = factor * (1 + 2 * EPSILON) * weights
     return Answer(evidence.values, errors, problem.rows.mask(evidence.pairs[chosen]))
+
+
+def _descents(evidence: Evidence, weights: Floats) -> Floats:
+    """The least that each contender's descent can be."""
+    problem = evidence.problem
+    if weights.min() == weights.max():
+        return np.full(len(evidence.pairs), weights[0] * (1 - problem.discount) * (1 - 2 * EPSILON))
+    rises, noise = problem.drifts(weights, evidence.pairs, evidence.states)
+    return np.negative(np.add(rises, noise, out=rises), out=rises)
 
 
 def unproven(problem: Problem, values: Floats) -> Answer:
@@ -120,7 +128,9 @@ def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
 
 def _weights(evidence: Evidence, slack: Tolerance, job: Job) -> Iterator[Floats]:
     yield from ready_weights(evidence.problem, evidence.values)
-    yield _piled_needs(evidence, slack, job)
+    # No weights make up for needs that are already larger than an error may be.
+    if evidence.needs.max(initial=0) <= evidence.margin / 4:
+        yield _piled_needs(evidence, slack, job)
 
 
 def _piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
@@ -134,5 +144,5 @@ def _piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
     rewards = np.zeros(problem.rows.n_pairs)
     rewards[evidence.pairs] = evidence.needs + room[evidence.states]
     piling = replace(problem, rewards=rewards, prizes=np.zeros(problem.n_states))
-    piling, _ = piling.keeping(problem.rows.mask(evidence.pairs))
+    piling, _ = piling.keeping(evidence.pairs, evidence.states)
     return improve(piling, None, Tolerance(room / 2), job.aside())

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mdpkit.solvers.bellman import is_large
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.workers import interruptible
 
@@ -17,7 +16,7 @@ _INTERPRETED_SIZE = 100_000
 
 
 def needs_compiling(rows: Rows) -> bool:
-    return rows.size >= _INTERPRETED_SIZE or is_large(rows)
+    return rows.large or rows.size >= _INTERPRETED_SIZE
 
 
 def run_loop(loop: Callable[..., T], compiled: bool, *arguments: Any) -> T:

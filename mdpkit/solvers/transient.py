@@ -50,7 +50,7 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
 
 
 def _in_doubles(problem: Problem, job: Job) -> Answer:
-    level = job.tol / 8 * max(1 - problem.discount, 1 / _LIKELY_STEPS)
+    level = job.tol / 4 * max(1 - problem.discount, 1 / _LIKELY_STEPS)
     values: Floats | None = None
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, values)
@@ -86,7 +86,7 @@ def _is_rounding(slack: Tolerance, values: Floats, errors: Floats, tol: float) -
 def _refined(evidence: Evidence, job: Job) -> Answer:
     """Solve for what the values still lack. That is small, so its own rounding does not matter."""
     problem, values = evidence.problem, evidence.values
-    contest, pairs = problem.keeping(problem.rows.mask(evidence.pairs))
+    contest, pairs = problem.keeping(evidence.pairs, evidence.states)
     remainder = contest.shaped(values)
     # The sum has to be rounded in the end, so nothing is gained by aiming below that.
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))

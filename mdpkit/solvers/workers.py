@@ -2,16 +2,18 @@
 
 import os
 import threading
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from mdpkit.core.threads import thread_count
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _WORK_PER_THREAD = 150_000
 """Nonzeros whose backup takes about as long as waking a thread."""
@@ -26,13 +28,22 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="mdpkit")
 
 
-def in_parts(task: Callable[[int, int], T], size: int, work: int) -> list[T]:
-    """`task(first, stop)` for consecutive parts of `range(size)`, which touch `work` nonzeros."""
+def in_parts(
+    task: Callable[[int, int], T], size: int, work: int, work_before: Callable[[int], int] | None = None
+) -> list[T]:
+    """`task(first, stop)` for consecutive parts of `range(size)`, which touch `work` nonzeros.
+
+    Where that work is uneven, `work_before` says how much of it comes before an item.
+    """
     if work < 2 * _WORK_PER_THREAD:
         return [task(0, size)]
     threads = min(thread_count(), work // _WORK_PER_THREAD)
     count = threads * (1 + work // (threads * 4 * _WORK_PER_CALL))
-    parts = list(pairwise(size * part // count for part in range(count + 1)))
+    cuts = [
+        bisect_left(range(size), work * part // count, key=work_before) if work_before else size * part // count
+        for part in range(count)
+    ]
+    parts = list(pairwise([*cuts, size]))
     results = []
     for batch in range(0, count, threads):
         own, *others = parts[batch : batch + threads]
@@ -41,19 +52,37 @@ def in_parts(task: Callable[[int, int], T], size: int, work: int) -> list[T]:
     return results
 
 
+def together(work: int, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """The results of two independent calls, made side by side if they are worth a thread."""
+    if work < _WORK_PER_THREAD or thread_count() == 1:
+        return first(), second()
+    future = _start(first)
+    other = second()
+    return _finish(future), other
+
+
 def interruptible(work: int, function: Callable[..., T], *args: Any, **options: Any) -> T:
     """Call a function that cannot be cut into parts, so that Ctrl-C need not wait for it."""
     if work < _WORK_PER_CALL:
         return function(*args, **options)
+    return _finish(_start(partial(function, *args, **options)))
+
+
+def _start(function: Callable[[], T]) -> Future[T]:
+    """A daemon thread, unlike a pool's, does not hold up the exit after Ctrl-C."""
     future: Future[T] = Future()
 
     def call() -> None:
         try:
-            future.set_result(function(*args, **options))
+            future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    return future
+
+
+def _finish(future: Future[T]) -> T:
     while not wait([future], timeout=0.1).done:
         pass
     return future.result()

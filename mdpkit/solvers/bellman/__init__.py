@@ -12,7 +12,7 @@ from mdpkit.solvers.bellman.rows import Rows, Sweep
 
 
 class Arithmetic(Protocol):
-    def take(self, rows: Rows, pairs: Ints, offsets: Ints, /) -> Rows: ...
+    def copy_rows(self, rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats, /) -> None: ...
 
     def best(self, scores: Floats, offsets: Ints, /) -> tuple[Floats, Ints]: ...
 
@@ -45,11 +45,11 @@ class Arithmetic(Protocol):
     ) -> tuple[Floats, Floats]: ...
 
 
-def is_large(rows: Rows) -> bool:
+def is_large(n_pairs: int, size: int) -> bool:
     """Whether kernels repay loading numba. Few long rows gain little over SciPy's product."""
     if "numba" in sys.modules:
-        return rows.n_pairs >= 5_000 or rows.size >= 100_000
-    return rows.n_pairs >= 20_000 or rows.size >= 4_000_000
+        return n_pairs >= 5_000 or size >= 100_000
+    return n_pairs >= 20_000 or size >= 4_000_000
 
 
 def arithmetic(large: bool) -> Arithmetic:

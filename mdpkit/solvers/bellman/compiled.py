@@ -4,12 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from mdpkit.core.jit import inline, kernel
+from mdpkit.core.jit import inline, kernel, prefetch
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows, Sweep
 from mdpkit.solvers.workers import in_parts
 
 Arrays = tuple[Ints, Ints, Ints, Floats]
+
+_AHEAD = 16
+"""How many rows ahead to ask the memory for, when rows are far apart."""
 
 
 def _unsigned(indices: Ints) -> Ints:
@@ -29,43 +32,52 @@ def _share(rows: Rows, pairs: Ints) -> int:
     return rows.size * len(pairs) // rows.n_pairs
 
 
+def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
+    """A pair that would lose even with this much to come need not be read. That pays only with
+    long rows: short ones stream from memory faster than they can be skipped."""
+    return discount * float(ceiling) if rows.size > 16 * rows.n_pairs and ceiling < np.inf else np.inf
+
+
 @inline
 def _mean(rows: Arrays, pair: int, values: Floats) -> float:
     _, indptr, indices, data = rows
     total = 0.0
-    for entry in range(indptr[pair], indptr[pair + np.uint32(1)]):
+    begin = indptr[pair]
+    prefetch(data, begin + 256)
+    prefetch(indices, begin + 256)
+    for entry in range(begin, indptr[pair + np.uint32(1)]):
         total += data[entry] * values[indices[entry]]
     return total
 
 
-def take(rows: Rows, pairs: Ints, offsets: Ints) -> Rows:
-    pairs = _unsigned(pairs)
-    indptr = np.empty(len(pairs) + 1, np.uint32)
-    _measure(rows.unsigned, pairs, indptr)
-    indices, data = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1])
-    in_parts(partial(_copy, rows.unsigned, pairs, indptr, indices, data), len(pairs), len(data))
-    return Rows(offsets, indptr.view(np.int32), indices.view(np.int32), data)
+@inline
+def _fetch_ahead(rows: Arrays, pairs: Ints, row: int) -> None:
+    _, indptr, indices, data = rows
+    soon = indptr[pairs[np.uint64(min(row + _AHEAD, len(pairs) - 1))]]
+    prefetch(indices, soon)
+    prefetch(data, soon)
+    prefetch(data, soon + 8)
+
+
+def copy_rows(rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats) -> None:
+    places = _unsigned(pairs), _unsigned(starts), _unsigned(stops)
+    task = partial(_copy_rows, rows.unsigned, *places, indices.view(np.uint32), data)
+    in_parts(task, len(pairs), _share(rows, pairs))
 
 
 @kernel
-def _measure(rows: Arrays, pairs: Ints, packed: Ints) -> None:
-    indptr = rows[1]
-    packed[0] = total = 0
-    for row, pair in enumerate(pairs):
-        total += np.int64(indptr[pair + 1] - indptr[pair])
-        packed[row + 1] = total
-
-
-@kernel
-def _copy(
-    rows: Arrays, pairs: Ints, packed: Ints, columns: Ints, chances: Floats, first: int, stop: int
+def _copy_rows(
+    rows: Arrays, pairs: Ints, starts: Ints, stops: Ints, columns: Ints, chances: Floats, first: int, stop: int
 ) -> None:
     _, indptr, indices, data = rows
     for row in range(np.uint32(first), np.uint32(stop)):
-        entry = np.uint64(indptr[pairs[row]])
-        for place in range(packed[row], packed[row + 1]):
+        _fetch_ahead(rows, pairs, row)
+        place = np.uint64(starts[row])
+        for entry in range(indptr[pairs[row]], indptr[pairs[row] + 1]):
             columns[place], chances[place] = indices[entry], data[entry]
-            entry += np.uint64(1)
+            place += np.uint64(1)
+        for padding in range(place, np.uint64(stops[row])):
+            columns[padding], chances[padding] = columns[starts[row]], 0.0
 
 
 def best(scores: Floats, offsets: Ints) -> tuple[Floats, Ints]:
@@ -98,8 +110,9 @@ def backup(
     policy: Ints,
 ) -> Sweep:
     model = rows.unsigned, rewards, discount, fixed
-    task = partial(_backup, *model, _read_only(values), ceiling, out, policy.view(np.uint32))
-    low, high, least, most = zip(*in_parts(task, rows.n_states, rows.size), strict=True)
+    future = _best_future(rows, discount, ceiling)
+    task = partial(_backup, *model, _read_only(values), future, out, policy.view(np.uint32))
+    low, high, least, most = zip(*in_parts(task, rows.n_states, rows.size, rows.entries_before), strict=True)
     return Sweep(min(low), max(high), min(least), max(most))
 
 
@@ -110,7 +123,7 @@ def _backup(
     discount: float,
     fixed: Mask,
     values: Floats,
-    ceiling: float,
+    future: float,
     out: Floats,
     policy: Ints,
     first: int,
@@ -125,14 +138,15 @@ def _backup(
         elif is_chain:
             top = rewards[state] + discount * _mean(rows, state, values)
         else:
-            guess = choice = policy[state]
-            top = rewards[guess] + discount * _mean(rows, guess, values)
+            choice, top = offsets[state], -np.inf
+            if future < np.inf:
+                choice = policy[state]
+                top = rewards[choice] + discount * _mean(rows, choice, values)
             for pair in range(offsets[state], offsets[state + 1]):
-                # A pair that would lose even with the best future is not worth reading.
-                if pair != guess and rewards[pair] + discount * ceiling > top:
+                if rewards[pair] + future > top:
                     q = rewards[pair] + discount * _mean(rows, pair, values)
-                    if q > top:
-                        top, choice = q, pair
+                    choice = pair if q > top else choice
+                    top = max(top, q)
             policy[state] = choice
         out[state] = top
         low, high = min(low, top - values[state]), max(high, top - values[state])
@@ -143,10 +157,10 @@ def _backup(
 def contenders(
     rows: Rows, rewards: Floats, discount: float, fixed: Mask, values: Floats, margin: float
 ) -> tuple[Ints, Ints]:
-    found = np.empty((2, rows.n_pairs), np.int32)
+    found, marks = np.empty((2, rows.n_pairs), np.int32), np.empty(rows.n_pairs, bool)
     model = rows.unsigned, rewards, discount, fixed
-    task = partial(_contenders, *model, _read_only(values), values.max(), margin, found)
-    parts = in_parts(task, rows.n_states, rows.size)
+    task = partial(_contenders, *model, _read_only(values), _best_future(rows, discount, values.max()), margin, marks, found)
+    parts = in_parts(task, rows.n_states, rows.size, rows.entries_before)
     pairs, states = np.concatenate([found[:, first:stop] for first, stop in parts], axis=1)
     return pairs, states
 
@@ -158,21 +172,24 @@ def _contenders(
     discount: float,
     fixed: Mask,
     values: Floats,
-    ceiling: float,
+    future: float,
     margin: float,
+    marks: Mask,
     found: Ints,
     first: int,
     stop: int,
 ) -> tuple[int, int]:
     offsets = rows[0]
-    place = np.int64(offsets[first])
     for state in range(np.uint32(first), np.uint32(stop)):
-        if not fixed[state]:
-            bar = values[state] - margin
-            for pair in range(offsets[state], offsets[state + 1]):
-                if rewards[pair] + discount * ceiling >= bar:
-                    found[0, place], found[1, place] = pair, state
-                    place += rewards[pair] + discount * _mean(rows, pair, values) >= bar
+        bar = np.nan if fixed[state] else values[state] - margin
+        for pair in range(offsets[state], offsets[state + 1]):
+            marks[pair] = rewards[pair] + future >= bar and rewards[pair] + discount * _mean(rows, pair, values) >= bar
+    # Listing them in the loop above would make each store wait for a row's sum.
+    place = np.uint32(offsets[first])
+    for state in range(np.uint32(first), np.uint32(stop)):
+        for pair in range(offsets[state], offsets[state + 1]):
+            found[0, place], found[1, place] = pair, state
+            place = np.uint32(place + marks[pair])
     return offsets[first], place
 
 
@@ -197,6 +214,7 @@ def _steps(
 ) -> None:
     _, indptr, indices, data = rows
     for row in range(np.uint32(first), np.uint32(stop)):
+        _fetch_ahead(rows, pairs, row)
         begin, end = indptr[pairs[row]], indptr[pairs[row] + 1]
         here, mean, scale = values[states[row]], 0.0, 0.0
         for entry in range(begin, end):

@@ -25,6 +25,8 @@ class Rows:
     indptr: Ints
     indices: Ints
     data: Floats
+    large: bool
+    """Whether numba works on the model that these rows come from, and so on all its parts."""
 
     def __post_init__(self) -> None:
         # numba compiles a kernel anew for each mix of read-only and writable arguments.
@@ -60,6 +62,11 @@ class Rows:
         return owners(self.offsets)
 
     @cached_property
+    def longest(self) -> int:
+        """The most entries in a row."""
+        return int(np.diff(self.indptr).max())
+
+    @cached_property
     def loops(self) -> Mask:
         """The pairs that certainly stay where they are."""
         loops: Mask = np.diff(self.indptr) == 1
@@ -74,6 +81,9 @@ class Rows:
         )
         transposed = interruptible(self.size, pattern.tocsc)
         return transposed.indptr, transposed.indices
+
+    def entries_before(self, state: int) -> int:
+        return self.indptr.item(self.offsets.item(state))
 
     def states_of(self, pairs: Mask) -> Mask:
         """The states that own one of `pairs`."""

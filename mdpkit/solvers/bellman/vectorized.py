@@ -7,11 +7,14 @@ from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows, Sweep
 
 
-def take(rows: Rows, pairs: Ints, offsets: Ints) -> Rows:
-    """A copy of the rows of `pairs`, grouped by new `offsets`."""
-    entries = members(rows.indptr, pairs)
-    indptr = offsets_of(rows.indptr[pairs + 1] - rows.indptr[pairs])
-    return Rows(offsets, indptr, rows.indices[entries], rows.data[entries])
+def copy_rows(rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats) -> None:
+    """Copy each pair's row to `starts[i]:stops[i]`, padded with entries of chance 0."""
+    counts = stops - starts
+    lanes = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
+    entries = np.repeat(rows.indptr[pairs], counts) + lanes
+    lasts = np.repeat(rows.indptr[pairs + 1] - 1, counts)
+    places, kept = np.repeat(starts, counts) + lanes, np.minimum(entries, lasts)
+    indices[places], data[places] = rows.indices[kept], rows.data[kept] * (entries <= lasts)
 
 
 def best(scores: Floats, offsets: Ints) -> tuple[Floats, Ints]:

@@ -24,6 +24,9 @@ Method = Callable[[Problem, Floats | None, Tolerance, Job], tuple[Floats, bool]]
 _FEW_STATES = 200
 """So few that solving a policy's equations costs no more than a few backups."""
 
+_MANY_ACTIONS = 32
+"""With so many for each state, backups are the cost, and policy iteration needs fewest."""
+
 _POLISHED_STATES = 2_000
 
 
@@ -31,12 +34,14 @@ def _auto(
     problem: Problem, values: Floats | None, slack: Tolerance, job: Job
 ) -> tuple[Floats, bool]:
     """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
-    if problem.n_free > _FEW_STATES:
-        latest, settled = values, False
-        if problem.discount < 1 and problem.n_free == problem.n_states:
+    is_endless = problem.n_free == problem.n_states
+    has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
+    if problem.n_free > _FEW_STATES and not (is_endless and has_many_actions):
+        latest = values
+        if is_endless:
             latest, settled = quick_mixing(problem, values, slack, job)
-        if settled and latest is not None:
-            return latest, True
+            if settled:
+                return latest, True
         if problem.large:
             return ordered_sweeps(problem, values, slack, job)
         values = latest

@@ -1,7 +1,12 @@
 """The values of a Markov chain: by Krylov iteration while that is quick, else by sparse LU."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Protocol
+import os
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +15,10 @@ from mdpkit.core.rows import EPSILON, owners
 from mdpkit.core.types import Csr, Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.krylov import iterative_solver
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.workers import interruptible
 
-_DIRECT_STATES = 600
+_FEW_STATES = 200
 """So few that LU is quick even if it fills in completely."""
 
 _REFINEMENTS = 6
@@ -31,28 +35,66 @@ class Equations:
     job: Job
     are_exact: bool = False
 
-    def solve(self, chain: Problem, start: Floats, slack: Tolerance) -> Floats:
-        """Values with residuals within half of `slack`, or as near as doubles allow."""
-        matrix = _matrix(chain)
-        if chain.n_free > _DIRECT_STATES and not self.are_exact:
-            values = self._iterate(chain, matrix, start, slack)
+    def solve(self, chain: Problem, start: Floats, slack: Tolerance, leeway: float) -> Floats:
+        """Values with residuals within `leeway` times `slack`, or as near as doubles allow."""
+        if chain.n_free > (_FEW_STATES if chain.large else 3 * _FEW_STATES) and not self.are_exact:
+            values = self._iterate(chain, start, slack, leeway)
             if values is not None:
                 return values
         self.are_exact = True
-        return _refine(chain, _factor(matrix))
+        return _refine(chain, _factor(_matrix(chain)))
 
-    def _iterate(
-        self, chain: Problem, matrix: Csr, values: Floats, slack: Tolerance
-    ) -> Floats | None:
-        solve = iterative_solver(matrix, chain.large, self.job)
+    def _iterate(self, chain: Problem, values: Floats, slack: Tolerance, leeway: float) -> Floats | None:
+        system = _system(chain)
         for _ in range(_REFINEMENTS):
-            residuals, allowed = _residuals(chain, values), slack.at(values) / 2
-            if (np.abs(residuals) <= allowed).all():
+            residuals, allowed = _residuals(chain, values), slack.at(values)
+            factor = np.max(np.abs(residuals) / allowed)
+            if factor <= min(leeway, 1):
                 return values
-            if (step := solve(residuals, allowed)) is None:
+            rounds = 200 + int(np.sqrt(chain.n_states)) if chain.large else 100
+            step = self._bicgstab(system, residuals, allowed, np.clip(leeway / 2 / factor, 1e-10, 0.1), rounds)
+            if step is None:
                 return None
-            values = np.where(chain.fixed, chain.prizes, values + step)
+            values = values + step
+            if leeway > 1:
+                return values
         return None
+
+    def _bicgstab(self, system: _System, residuals: Floats, allowed: Floats, share: float, rounds: int) -> Floats | None:
+        """The correction that leaves only `share` of the residuals, each in units of `allowed`."""
+        from scipy.sparse.linalg import LinearOperator, bicgstab
+
+        apply, scale = system.apply, np.float64(1.0)
+        if np.count_nonzero(allowed < allowed.max() / 1e3) > len(allowed) / 100:
+            scale = np.maximum(allowed / allowed.max(), 1e-100)
+            apply = lambda vector: system.apply(vector * scale) / scale  # noqa: E731
+        given = system.into(residuals) / scale
+        size, shape = np.abs(given).max(), (len(given),) * 2
+        solution, status = bicgstab(
+            LinearOperator(shape, apply, dtype=float),
+            given / size,
+            rtol=share,
+            maxiter=rounds,
+            callback=lambda _: self.job.spend(0, None),
+        )
+        if os.environ.get("V"): print("krylov", len(given), share, status)
+        if status > 0 or not np.isfinite(solution).all():
+            return None
+        return system.back(solution * (size * scale))
+
+
+class _System(Protocol):
+    def into(self, residuals: Floats, /) -> Floats: ...
+    def apply(self, vector: Floats, /) -> Floats: ...
+    def back(self, solution: Floats, /) -> Floats: ...
+
+
+def _system(chain: Problem) -> _System:
+    if not chain.large:
+        return SimpleNamespace(into=np.asarray, apply=_matrix(chain).dot, back=np.asarray)
+    from mdpkit.solvers.methods.incomplete_lu import Preconditioned
+
+    return Preconditioned(chain)
 
 
 def _matrix(chain: Problem) -> Csr:

@@ -6,8 +6,13 @@ that fits the cache and slides on as its front settles. One that is slow goes to
 
 import os
 
+from functools import partial
+
 import numpy as np
 
+from mdpkit.core.rows import offsets_of
+from mdpkit.solvers.bellman.rows import Rows
+from mdpkit.solvers.workers import in_parts, interruptible
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import ROUNDING, Tolerance
 from mdpkit.solvers.job import Job, Stopped
@@ -15,9 +20,9 @@ from mdpkit.solvers.methods import sweep_loops
 from mdpkit.solvers.methods.ordering import sweep_order
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
-from mdpkit.solvers.methods.sweep_loops import Packed
+from mdpkit.solvers.methods.sweep_loops import Lanes, Packed
 from mdpkit.solvers.problem import Problem
-from mdpkit.solvers.running import needs_compiling, run_loop, run_over
+from mdpkit.solvers.running import needs_compiling, run_loop
 
 _POLICY_SWEEPS = int(os.environ.get("K", 10))
 _WINDOW_DEPTH = int(os.environ.get("D", 30))
@@ -44,21 +49,29 @@ def ordered_sweeps(
     return _Sweeper(problem, values, slack, job, _POLICY_SWEEPS).run()
 
 
-def _empty(n_states: int, n_rows: int, size: int) -> Packed:
-    offsets, indptr = np.zeros(n_states + 1, np.int32), np.zeros(n_rows + 1, np.int32)
-    return offsets, indptr, np.empty(size + 1, np.int32), np.empty(size + 1), np.empty(n_rows)
+def _empty(offsets: Ints, n_rows: int, size: int) -> Packed:
+    return offsets, np.zeros(n_rows + 1, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(n_rows)
 
 
-def _pack(problem: Problem, order: Ints) -> tuple[Packed, Ints]:
+def _lanes(rows: Rows) -> Lanes:
+    """Pad all rows to one length, if that is short and wastes little."""
+    if rows.size > 4 * rows.n_pairs:
+        return ()
+    width = max(rows.longest, 2)
+    return (0,) * width if width <= 4 and width * rows.n_pairs <= min(2 * rows.size, 2**31 - 1) else ()
+
+
+def _pack(problem: Problem, order: Ints, lanes: Lanes) -> tuple[Packed, Ints]:
     rows, n = problem.rows, len(order)
-    width = int(np.diff(rows.indptr).max())
-    width *= width * rows.n_pairs <= min(1.5 * rows.size, 2**31 - 2)
     places, reaches = np.full(problem.n_states, n, np.int32), np.empty(n, np.int32)
     places[order] = np.arange(n, dtype=np.int32)
+    offsets = offsets_of(np.diff(rows.offsets)[order])
+    starts = offsets * len(lanes) if lanes else offsets_of(np.diff(rows.indptr[rows.offsets])[order])
+    packed = _empty(offsets, offsets[-1], starts[-1])
+    packed[1][offsets] = starts
     model = rows.offsets, rows.indptr, rows.indices, rows.data, problem.rewards
-    packed = _empty(n, rows.n_pairs, max(rows.size, width * rows.n_pairs))
-    arguments = problem.discount, problem.prizes, order, places, width, packed, reaches
-    run_over(sweep_loops.pack, rows, model, *arguments)
+    arguments = model, problem.discount, problem.prizes, places, lanes, packed, reaches
+    in_parts(partial(run_loop, sweep_loops.pack, needs_compiling(rows), *arguments), problem.n_states, rows.size)
     return packed, reaches
 
 
@@ -70,12 +83,14 @@ class _Sweeper:
         job.spend(0, start)
         self.problem, self.slack, self.job, self.sweeps = problem, slack, job, sweeps
         self.order, self.bounds = sweep_order(problem)
-        self.packed, self.reaches = _pack(problem, self.order)
+        self.lanes = _lanes(problem.rows)
+        self.packed, self.reaches = _pack(problem, self.order, self.lanes)
         n = len(self.order)
-        self.policy = _empty(0, n, len(self.packed[3]))
+        self.policy = _empty(self.packed[0], n, len(self.packed[3]))
         self.values = np.zeros(n) if start is None else start[self.order]
         self.floors = np.broadcast_to(slack.floor, problem.n_states)[self.order]
         self.guessed = 0 if start is None and problem.payoffs[0] < 0 else n
+        self.lowest = problem.payoffs[0] / (1 - problem.discount) if problem.discount < 1 else -np.inf
         self.rescues = 0
         self.work = 0.0
 
@@ -106,7 +121,7 @@ class _Sweeper:
     def _sweep(self, bounds: Ints, rounds: int) -> tuple[int, int, float]:
         """Blocks settled, and the first state that still moves, with how many times too much."""
         slack = self.floors, self.slack.relative, ROUNDING
-        arguments = self.packed, self.policy, self.values, slack, bounds, rounds, self.sweeps
+        arguments = self.packed, self.policy, self.lanes, self.values, slack, bounds, rounds, self.sweeps
         settled, spent, moving, worst = run_loop(
             sweep_loops.sweep, needs_compiling(self.problem.rows), *arguments, _CALL_BUDGET
         )
@@ -117,14 +132,19 @@ class _Sweeper:
         self.job.spend(whole, None, moving / len(self.values))
         return settled, moving, worst
 
-    def _guess(self, first: int, stop: int) -> None:
+    def _guess(self, first: int, stop: int, beyond: int) -> None:
+        """Give first values up to `stop`, and fresh stand-ins from there to `beyond`."""
         if self.guessed < stop:
-            arguments = self.packed, self.values, max(first, self.guessed), stop, _CAUTION
-            run_over(sweep_loops.guess, self.problem.rows, *arguments)
+            arguments = self.packed, self.values, max(first, self.guessed), beyond, self.lowest
+            work = self.problem.rows.size * (beyond - first) // len(self.values)
+            interruptible(work, run_loop, sweep_loops.guess, needs_compiling(self.problem.rows), *arguments)
             self.guessed = stop
 
     def _settle_small(self, begin: int, end: int) -> bool:
         rounds = 10_000 // (self.sweeps + 1) if self.problem.large else 1000
+        first, stop = self.bounds[[begin, end]].tolist()
+        if stop - first > end - begin:
+            self._guess(first, stop, stop)
         while begin < end:
             settled, _, worst = self._sweep(self.bounds[begin : end + 1], rounds)
             begin += settled
@@ -135,38 +155,39 @@ class _Sweeper:
         return True
 
     def _settle_large(self, first: int, stop: int) -> bool:
-        bandwidth = int((self.reaches[first:stop] - np.arange(first, stop, dtype=np.int32)).max())
-        width = max(_WINDOW_DEPTH * bandwidth, 1000)
-        while True:
-            moved = self._slide(first, stop, width if 2 * width < stop - first else stop - first)
-            if moved is None:
-                self._guess(first, stop)
-                return self._rescue(first, stop)
-            if not moved or 2 * width >= stop - first:
+        reach = int((self.reaches[first:stop] - np.arange(first, stop, dtype=np.int32)).max())
+        width = max(_WINDOW_DEPTH * reach, 1000)
+        while 2 * width < stop - first:
+            if self._slide(first, stop, width, reach):
                 return True
             width *= 2
+        self._guess(first, stop, stop)
+        pace = Pace()
+        while not self._is_stuck(pace):
+            settled, _, worst = self._sweep(np.array([first, stop], np.int32), 1)
+            if os.environ.get("V"): print(first, stop, worst)
+            if settled:
+                return True
+            pace.record(worst)
+        return self._rescue(first, stop)
 
-    def _slide(self, front: int, stop: int, width: int) -> bool | None:
-        """One pass of a window: whether anything moved, or None if the window is stuck."""
-        moved, pace, mark = False, Pace(), front
-        whole = width >= stop - front
-        while front < stop:
+    def _slide(self, front: int, stop: int, width: int, reach: int) -> bool:
+        """Pass a window over a component, as far as it will go. True if nothing moved."""
+        still, pace, mark = True, Pace(), front
+        while front < stop and not self._is_stuck(pace):
             back = min(front + width, stop)
-            self._guess(front, back)
-            settled, moving, worst = self._sweep(np.array([front, back], np.int32), 1)
-            if os.environ.get("V"):
-                print(front, back, worst)
-            moved |= not settled
-            front = moving if settled or not whole else front
+            self._guess(front, back, min(back + reach, stop))
+            settled, front, worst = self._sweep(np.array([front, back], np.int32), 1)
+            if os.environ.get("V"): print(front, back, worst)
+            still &= bool(settled)
             if front > mark + width // 2:
                 pace, mark = Pace(), front
             pace.record(worst)
-            if (
-                pace.rounds >= _PATIENCE // 8
-                and pace.rounds + pace.rounds_left > _PATIENCE * (11 / (self.sweeps + 1)) ** 2
-            ):
-                return None
-        return moved
+        return still
+
+    def _is_stuck(self, pace: Pace) -> bool:
+        patience = _PATIENCE * (11 / (self.sweeps + 1)) ** 2
+        return pace.rounds >= patience // 8 and pace.rounds + pace.rounds_left > patience
 
     def _rescue(self, first: int, stop: int) -> bool:
         """Solve a slow component by policy iteration."""

@@ -1,5 +1,7 @@
 """The order in which news travels: components from the end backwards, each from its sources out."""
 
+from functools import partial
+
 import numpy as np
 
 from mdpkit.core.rows import offsets_of
@@ -8,26 +10,29 @@ from mdpkit.solvers.methods import sweep_loops
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.running import run_over
 from mdpkit.solvers.structure.components import strong_components
-from mdpkit.solvers.structure.reachability import search
+from mdpkit.solvers.structure.reachability import Search, search
+from mdpkit.solvers.workers import together
 
 
 def sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     """The free states in order, and the bounds of their strongly connected components."""
-    components, count = strong_components(problem.rows, problem.free_pairs)
+    rows, usable = problem.rows, problem.free_pairs
+    (components, count), near = together(
+        rows.size,
+        partial(strong_components, rows, usable),
+        partial(search, rows, problem.sources, usable),
+    )
     sizes = np.bincount(components[~problem.fixed], minlength=count)
-    found = np.arange(problem.n_states, dtype=np.int32)
-    if sizes.max() > 2:
-        found = _breadth_first(problem, components)
+    found = _breadth_first(problem, near, components)
     order, cursors = np.empty(problem.n_free, np.int32), offsets_of(sizes)
     found = found[~problem.fixed[found]]
     run_over(sweep_loops.sort_by_component, problem.rows, found, components, cursors, order)
     return order, offsets_of(sizes[sizes > 0])
 
 
-def _breadth_first(problem: Problem, components: Ints) -> Ints:
+def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:
     """All states by distance from the sources, or from the richest state of a cut-off component."""
     rows = problem.rows
-    near = search(rows, problem.sources, problem.free_pairs)
     far = np.flatnonzero(~near.found)
     if len(far) < problem.n_states / 16:
         return np.concatenate([near.order, far.astype(np.int32)])

@@ -7,8 +7,11 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.equations import Equations, Singular
+from mdpkit.solvers.methods.policy_rows import PolicyRows
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer
+
+_FORCING = 0.1
 
 
 def policy_iteration(
@@ -20,23 +23,29 @@ def policy_iteration(
         values = None
     policy = ending(problem, _first_policy(problem, values, job))
     values = problem.prizes.copy() if values is None else values
-    equations, first = Equations(job), True
+    equations, chain = Equations(job, are_exact=job.iterates is not None), PolicyRows(problem)
+    best, greedy = np.empty_like(values), policy.copy()
+    leeway, was_close = 1e300, False
     while True:
         job.spend(1, values)
         previous = values
         try:
-            values = equations.solve(problem.following(policy), values, slack)
+            values = equations.solve(chain.of(policy), values, slack, leeway)
         except Singular:
             return values, False
         job.keep(values, policy)
-        best, greedy = problem.greedy(values)
+        problem.backup(values, best, greedy, values.max())
         rounding = 8 * EPSILON * (np.abs(values) + np.abs(problem.rewards[greedy]))
-        better = (best - values > np.maximum(slack.at(values), rounding)) & (greedy != policy)
-        if not better.any():
+        residuals = (best - values) / np.maximum(slack.at(values), rounding)
+        better = (residuals > 1) & (greedy != policy)
+        is_close = equations.are_exact or leeway < 1
+        if (is_close and not better.any()) or np.abs(residuals).max() <= 1:
             return values, True
-        if not first and _is_noise(previous, values, slack):
+        if was_close and _is_noise(previous, values, slack):
             return values, False
-        policy, first = np.where(better, greedy, policy), False
+        # While the policy is still changing, its values need only be roughly right.
+        leeway = max(min(leeway / 2, _FORCING * np.abs(residuals).max()) * better.any(), 0.5)
+        policy, was_close = np.where(better, greedy, policy), is_close
         if not equations.are_exact:
             policy = ending(problem, policy)
 

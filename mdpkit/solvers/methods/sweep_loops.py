@@ -9,6 +9,9 @@ from mdpkit.core.types import Floats, Ints
 Packed: TypeAlias = tuple[Ints, Ints, Ints, Floats, Floats]
 """`offsets`, `indptr`, `indices`, `data` and `rewards`, with the discount folded in."""
 
+Lanes: TypeAlias = tuple[int, ...]
+"""As long as every packed row, or empty if they differ. numba unrolls by a tuple's length."""
+
 
 def sort_by_component(found: Ints, components: Ints, cursors: Ints, order: Ints) -> None:
     """A counting sort of the states `found`. Each of `cursors` is where its component starts."""
@@ -21,49 +24,52 @@ def pack(
     model: Packed,
     discount: float,
     prizes: Floats,
-    order: Ints,
     places: Ints,
-    width: int,
+    lanes: Lanes,
     packed: Packed,
     reaches: Ints,
+    first: int,
+    stop: int,
 ) -> None:
-    """Copy the rows of the free states in `order`, with self-loops solved out and prizes paid.
+    """Copy the rows of these states to their `places`, with self-loops solved out and prizes paid.
 
-    Rows are padded to `width` entries, so that loops over them are never mispredicted. `reaches`
-    gets the furthest place that each state can lead to.
+    `packed` comes with its offsets, and with `indptr` at each state's first row. An entry that is
+    not needed gets the chance 0. `reaches` gets the furthest place that each state can lead to.
     """
     offsets, indptr, indices, data, rewards = model
     new_offsets, new_indptr, new_indices, new_data, new_rewards = packed
-    row = end = 0
-    for place in range(len(order)):
-        state, reach = order[place], place
+    n_free = len(reaches)
+    # Reading in the old order and writing in the new misses the cache less than the other way.
+    for state in range(np.uint32(first), np.uint32(stop)):
+        reach = place = places[state]
+        if place == n_free:
+            continue
+        row = new_offsets[place]
+        start = np.uint32(row * len(lanes)) if len(lanes) else new_indptr[row]
         for pair in range(offsets[state], offsets[state + 1]):
-            start, leaving, reward = end, 1 - discount, rewards[pair]
-            for entry in range(indptr[pair], indptr[pair + 1]):
+            begin, length = indptr[pair], indptr[pair + 1] - indptr[pair]
+            leaving, reward, width = 1 - discount, rewards[pair], len(lanes) or length
+            for lane in range(width):
+                entry = np.uint32(begin + min(lane, length - 1))
                 target = places[indices[entry]]
-                chance = discount * data[entry] * (target != place)
+                chance = discount * data[entry] * ((target != place) & (lane < length))
                 leaving += chance
-                if target >= len(order):
+                if target == n_free:
                     reward += chance * prizes[indices[entry]]
-                else:
-                    new_indices[end], new_data[end] = target, chance
-                    reach = max(reach, target)
-                    end += target != place
-            if leaving == 0:
-                continue  # A loop that never ends, and so loses.
-            while end < start + width:
-                new_indices[end], new_data[end] = place, 0.0
-                end += 1
-            scale = 1 / leaving
-            for entry in range(start, end):
-                new_data[entry] *= scale
-            new_rewards[row] = reward * scale
-            row += 1
-            new_indptr[row] = end
-        new_offsets[place + 1], reaches[place] = row, reach
+                    target, chance = place, 0.0
+                new_indices[np.uint32(start + lane)], new_data[np.uint32(start + lane)] = target, chance
+                reach = max(reach, target)
+            # A loop that never ends can only lose.
+            scale = 1 / leaving if leaving > 0 else 0.0
+            for lane in range(width):
+                new_data[np.uint32(start + lane)] *= scale
+            new_rewards[row] = reward * scale if leaving > 0 else -np.inf
+            row, start = np.uint32(row + 1), np.uint32(start + width)
+            new_indptr[row] = start
+        reaches[place] = reach
 
 
-def guess(packed: Packed, values: Floats, first: int, stop: int, caution: float) -> None:
+def guess(packed: Packed, values: Floats, first: int, stop: int, lowest: float) -> None:
     """Value states by those before them, as if each step onwards came back at a price."""
     offsets, indptr, indices, data, rewards = packed
     for state in range(first, stop):
@@ -77,14 +83,15 @@ def guess(packed: Packed, values: Floats, first: int, stop: int, caution: float)
                     unknown += data[entry]
             if unknown < 1 - 1e-9:
                 best = max(
-                    best, (known + caution * unknown * min(rewards[pair], 0.0)) / (1 - unknown)
+                    best, (known + unknown * min(rewards[pair], 0.0)) / (1 - unknown)
                 )
-        values[state] = best if best > -np.inf else values[max(state, 1) - 1]
+        values[state] = max(best, lowest) if best > -np.inf else values[max(state, 1) - 1]
 
 
 def sweep(
     packed: Packed,
     policy: Packed,
+    lanes: Lanes,
     values: Floats,
     slack: tuple[Floats, float, float],
     bounds: Ints,
@@ -99,9 +106,21 @@ def sweep(
     blocks settled, the most rounds run, and the first state that moved by more than `slack` in the
     last improvement, with the largest such move in units of `slack` (0 if none did).
     """
-    offsets, indptr, indices, data, rewards = packed
-    _, own_indptr, own_indices, own_data, own_rewards = policy
+    offsets, rewards = packed[0], packed[4]
     floors, relative, rounding = slack
+
+    def entries(rows: Packed, row: int) -> tuple[int, int]:
+        if len(lanes):
+            return row * len(lanes), len(lanes)
+        return rows[1][row] + 0, rows[1][row + 1] - rows[1][row] + 0
+
+    def worth(rows: Packed, row: int) -> float:
+        start, count = entries(rows, row)
+        total = rows[4][row]
+        for lane in range(count):
+            total += rows[3][np.uint64(start + lane)] * values[rows[2][np.uint64(start + lane)]]
+        return total
+
     most_rounds = 0
     for block in range(len(bounds) - 1):
         first, stop = bounds[block], bounds[block + 1]
@@ -110,30 +129,27 @@ def sweep(
             for state in range(first, stop):
                 best, choice = -np.inf, offsets[state]
                 for pair in range(offsets[state], offsets[state + 1]):
-                    q = rewards[pair]
-                    for entry in range(indptr[pair], indptr[pair + 1]):
-                        q += data[entry] * values[indices[entry]]
+                    q = worth(packed, pair)
                     choice = pair if q > best else choice
                     best = max(best, q)
                 allowed = max(floors[state], relative * min(abs(best), 1.0), rounding * abs(best))
                 change = abs(best - values[state])
-                if change > allowed:
-                    moved, worst = min(moved, state), max(worst, change / allowed)
-                values[state], own_rewards[state - first] = best, rewards[choice]
-                for entry in range(indptr[choice], indptr[choice + 1]):
-                    own_indices[end], own_data[end] = indices[entry], data[entry]
-                    end += 1
-                own_indptr[state - first + 1] = end
-            budget -= indptr[offsets[stop]] - indptr[offsets[first]] + sweeps * end
+                moved = min(moved, state if change > allowed else stop)
+                worst = max(worst, change / allowed)
+                values[state], policy[4][np.uint64(state - first)] = best, rewards[choice]
+                start, count = entries(packed, choice)
+                for lane in range(count):
+                    policy[2][np.uint64(end + lane)] = packed[2][np.uint64(start + lane)]
+                    policy[3][np.uint64(end + lane)] = packed[3][np.uint64(start + lane)]
+                end += count
+                policy[1][np.uint64(state - first + 1)] = end
+            budget -= packed[1][offsets[stop]] - packed[1][offsets[first]] + sweeps * end
             most_rounds = max(most_rounds, round_)
-            if worst == 0 or stop - first == 1:
+            if moved == stop or stop - first == 1:
                 break
             for _ in range(sweeps):
-                for row in range(moved - first, stop - first):
-                    q = own_rewards[row]
-                    for entry in range(own_indptr[row], own_indptr[row + 1]):
-                        q += own_data[entry] * values[own_indices[entry]]
-                    values[first + row] = q
+                for row in range(np.uint32(moved - first), np.uint32(stop - first)):
+                    values[np.uint64(first + row)] = worth(policy, row)
         else:
             return block, most_rounds, moved, worst
         if budget < 0:

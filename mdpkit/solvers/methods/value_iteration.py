@@ -4,46 +4,45 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mdpkit.core.types import Floats, Ints
+from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.bellman.rows import Sweep
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.pace import Pace
+from mdpkit.solvers.methods.policy_rows import PolicyRows
 from mdpkit.solvers.problem import Problem
 
 _HOPELESS_BACKUPS = 100_000
+_QUICK_BACKUPS = 250
+"""About what ordering the states and solving equations would cost, counted in backups."""
+
 _CALL_COST = 20_000
 """The nonzeros that a backup could read in the time that it takes to call it."""
 
 _NEARLY_UNDISCOUNTED = 1 - 1e-6
+_FORCING = 0.1
+"""The share of a backup's residual that sweeps may leave, while the policy is still changing."""
 
 
-def value_iteration(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def value_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
     job.using("value-iteration")
-    return _iterate(problem, values, slack, job, 0, _patience(problem, _HOPELESS_BACKUPS))
+    return _Iteration(problem, values, slack, job).run(0, _patience(problem, _HOPELESS_BACKUPS))
 
 
-def modified_policy_iteration(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def modified_policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
     job.using("modified-policy-iteration")
-    sweeps = _sweeps(problem)
-    return _iterate(
-        problem, values, slack, job, sweeps, _patience(problem, _HOPELESS_BACKUPS // sweeps)
-    )
+    sweeps = 8 * _sweeps_per_backup(problem) + 8
+    return _Iteration(problem, values, slack, job).run(sweeps, _patience(problem, _HOPELESS_BACKUPS // sweeps))
 
 
-def quick_mixing(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
-    """Modified policy iteration, for as long as it looks like finishing in a few rounds."""
+def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
+    """Modified policy iteration, for as long as its policies' sweeps converge quickly."""
+    iteration, ratio = _Iteration(problem, values, slack, job), _sweeps_per_backup(problem)
 
     def is_hopeless(pace: Pace) -> bool:
-        return pace.rounds >= 4 and pace.rounds + pace.rounds_left > 60
+        return pace.rounds > _QUICK_BACKUPS / 4 or iteration.sweeps_left > _QUICK_BACKUPS * ratio
 
-    values, settled = _iterate(problem, values, slack, job, _sweeps(problem), is_hopeless)
+    values, settled = iteration.run(8 * ratio + 8, is_hopeless)
     if settled:
         job.using("modified-policy-iteration")
     return values, settled
@@ -55,77 +54,94 @@ def _patience(problem: Problem, rounds: int) -> Callable[[Pace], bool]:
     return lambda pace: pace.rounds > grace and pace.rounds + pace.rounds_left > rounds
 
 
-def _sweeps(problem: Problem) -> int:
-    """The most sweeps over a policy's rows between backups: as costly as several of those."""
+def _sweeps_per_backup(problem: Problem) -> int:
+    """How many sweeps over a policy's rows cost as much as one backup."""
     rows = problem.rows
-    return (
-        8 * (rows.size + _CALL_COST) // (rows.size * rows.n_states // rows.n_pairs + _CALL_COST) + 8
-    )
+    return round((rows.size + _CALL_COST) / (rows.size * rows.n_states / rows.n_pairs + _CALL_COST))
 
 
-def _iterate(
-    problem: Problem,
-    start: Floats | None,
-    slack: Tolerance,
-    job: Job,
-    sweeps: int,
-    is_hopeless: Callable[[Pace], bool],
-) -> tuple[Floats, bool]:
-    values = problem.prizes.copy() if start is None else start.copy()
-    spare, policy, pace = np.empty_like(values), problem.first_policy(), Pace()
-    ceiling = values.max()
-    while True:
-        job.spend(1, values, pace.done)
-        sweep = problem.backup(values, spare, policy, ceiling)
-        values, spare = spare, values
-        job.keep(values, policy)
-        residual, shift = _extrapolate(problem, sweep)
-        tightest, loosest = slack.between(sweep.least_value + shift, sweep.most_value + shift)
-        if residual <= tightest or (residual <= loosest and _is_settled(values, spare, slack)):
-            values += shift * (residual <= tightest)
-            return values, True
-        pace.record(residual / (tightest if residual <= loosest else loosest))
-        if not np.isfinite(residual) or is_hopeless(pace):
-            return values, False
-        ceiling = sweep.most_value
+class _Iteration:
+    def __init__(self, problem: Problem, start: Floats | None, slack: Tolerance, job: Job) -> None:
+        self.problem, self.slack, self.job = problem, slack, job
+        self.values = problem.prizes.copy() if start is None else start.copy()
+        self.previous, self.policy = np.empty_like(self.values), problem.first_policy()
+        self.ceiling = self.values.max()
+        self.sweeps_left = 0.0
+
+    def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> tuple[Floats, bool]:
+        """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
+        pace, rows = Pace(), PolicyRows(self.problem) if sweeps else None
+        while True:
+            self.job.spend(1, self.values, pace.done)
+            before = self.policy.copy() if sweeps else None
+            sweep = self._backup(self.problem)
+            self.job.keep(self.values, self.policy)
+            factor = self._settle(sweep)
+            if factor <= 1:
+                return self.values, True
+            pace.record(factor)
+            if np.isnan(factor) or is_hopeless(pace):
+                return self.values, False
+            self._damp()
+            if rows:
+                changed = np.count_nonzero(before != self.policy) / len(self.policy)
+                goal = factor * min(_FORCING, changed) if pace.rounds > 1 else factor * _FORCING
+                sweep = self._follow(rows.of(self.policy), sweeps, max(goal, 0.5))
+                if not changed and self._settle(sweep) <= 1:
+                    return self.values, True
+
+    def _backup(self, problem: Problem) -> Sweep:
+        sweep = problem.backup(self.values, self.previous, self.policy, self.ceiling)
+        self.values, self.previous, self.ceiling = self.previous, self.values, sweep.most_value
+        return sweep
+
+    def _measure(self, sweep: Sweep) -> tuple[float, float, float]:
+        """The residual in units of the tightest and of the loosest slack, after the best shift
+        of all values (MacQueen's), and that shift."""
+        residual, shift = max(sweep.most_change, -sweep.least_change), 0.0
+        if self.problem.n_free == self.problem.n_states:
+            middle, discount = (sweep.most_change + sweep.least_change) / 2, self.problem.discount
+            residual, shift = sweep.most_change - middle, middle * discount / (1 - discount)
+        tightest, loosest = self.slack.between(sweep.least_value + shift, sweep.most_value + shift)
+        return residual / tightest, residual / loosest, shift
+
+    def _settle(self, sweep: Sweep) -> float:
+        """How many times too large the residual is. If at most 1, the values are final."""
+        most, least, shift = self._measure(sweep)
+        if most <= 1:
+            self.values += shift
+            return most
+        if not least <= 1:
+            return least
+        return float(np.max(np.abs(self.values - self.previous) / self.slack.at(self.values)))
+
+    def _damp(self) -> None:
+        """Half steps still the swing of a periodic chain, where no discount is there to do it."""
+        problem = self.problem
         if problem.discount > _NEARLY_UNDISCOUNTED and problem.n_free == problem.n_states:
-            # Half steps damp the swing of a periodic chain, which no discount is there to do.
-            values += spare
-            values /= 2
-            ceiling = values.max()
-        if sweeps:
-            goal = max(tightest / 2, residual * _forcing(pace))
-            values, spare, ceiling = _follow(problem, policy, values, spare, goal, sweeps)
+            self.values += self.previous
+            self.values /= 2
+            self.ceiling = self.values.max()
 
+    def _follow(self, chain: Problem, sweeps: int, goal: float) -> Sweep:
+        pace = Pace()
+        while True:
+            sweep = self._backup(chain)
+            most, least, _ = self._measure(sweep)
+            pace.record(factor := least if least > 1 else most)
+            if factor <= goal or pace.rounds >= sweeps:
+                self.sweeps_left = pace.rounds_left if factor > goal else 0.0
+                return sweep
+            if pace.rounds == 2 and chain.large and pace.rounds_left > 40:
+                self._follow_core(chain, sweeps, goal)
 
-def _extrapolate(problem: Problem, sweep: Sweep) -> tuple[float, float]:
-    """The residual that is left after the best shift of all values, and that shift (MacQueen)."""
-    if problem.n_free < problem.n_states:
-        return max(sweep.most_change, -sweep.least_change), 0.0
-    middle = (sweep.most_change + sweep.least_change) / 2
-    return sweep.most_change - middle, middle * problem.discount / (1 - problem.discount)
-
-
-def _is_settled(values: Floats, previous: Floats, slack: Tolerance) -> bool:
-    return bool((np.abs(values - previous) <= slack.at(values)).all())
-
-
-def _forcing(pace: Pace) -> float:
-    """How much of the residual a policy's sweeps may leave: less, the faster rounds have gone."""
-    if pace.rounds < 2:
-        return 0.03
-    return min(0.03, float(np.exp(2 * (pace.history[-1] - pace.history[-2]))))
-
-
-def _follow(
-    problem: Problem, policy: Ints, values: Floats, spare: Floats, goal: float, sweeps: int
-) -> tuple[Floats, Floats, float]:
-    """Sweep a packed copy of the policy's rows: the values, a spare array and the highest value."""
-    chain = problem.following(policy)
-    own_pairs = chain.first_policy()
-    for _ in range(sweeps):
-        sweep = chain.backup(values, spare, own_pairs)
-        values, spare = spare, values
-        if _extrapolate(problem, sweep)[0] <= goal:
-            break
-    return values, spare, sweep.most_value
+    def _follow_core(self, chain: Problem, sweeps: int, goal: float) -> None:
+        """Where a policy leads to few states, as one that resets does, sweep only those."""
+        is_core = np.zeros(chain.n_states, bool)
+        is_core[chain.rows.indices] = True
+        if (saving := chain.n_states // np.count_nonzero(is_core)) >= 8 and chain.n_free == chain.n_states:
+            core = np.flatnonzero(is_core)
+            inner = chain.among(core, self.values)
+            iteration = _Iteration(inner, self.values[core], Tolerance(np.min(self.slack.floor), self.slack.relative), self.job)
+            iteration._follow(inner, sweeps * min(saving, 32), goal / 4)
+            self.values[core] = iteration.values

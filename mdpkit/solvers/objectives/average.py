@@ -105,7 +105,7 @@ def _best_way(
         np.where(answer.values - gains.values < doubt, doubt, 0.0)[rows.owners] * components.pairs
     )
     beyond = replace(problem, rewards=problem.rewards - answer.values[rows.owners] - tolls)
-    beyond, pairs = beyond.keeping(answer.choices)
+    beyond, pairs = beyond.keeping(np.flatnonzero(answer.choices))
     slack = Tolerance(job.tol * scale * 1e-5)
     bias = improve(beyond, None, slack, job.aside("finding the bias"))
     best, _ = beyond.greedy(bias)

@@ -80,7 +80,7 @@ def _inner_problem(
     states, pairs = np.flatnonzero(components.states), np.flatnonzero(components.pairs)
     if len(pairs) == problem.rows.n_pairs:
         return problem, components, states, pairs
-    inner = problem.keeping(components.pairs)[0].among(states, problem.prizes)
+    inner = problem.keeping(pairs)[0].among(states, problem.prizes)
     labels = np.unique(components.labels[states], return_inverse=True)[1]
     return inner, EndComponents(inner.rows, np.ones(len(pairs), bool), labels), states, pairs
 

@@ -162,7 +162,7 @@ def _careful_backup(problem: Problem, values: Floats) -> tuple[Floats, float]:
 
 def _rounding(problem: Problem) -> float:
     """The relative error of one backup: 2k epsilons in a row's sum, and its arithmetic."""
-    return (2.5 * int(np.diff(problem.rows.indptr).max()) + 2 + problem.roundings) * EPSILON
+    return (2.5 * problem.rows.longest + 2 + problem.roundings) * EPSILON
 
 
 def _doubt(problem: Problem) -> float:

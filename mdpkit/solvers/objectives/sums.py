@@ -91,7 +91,7 @@ def _without_infinities(problem: Problem, job: Job) -> Answer:
     )
     infinite = np.where(rich, np.inf, np.where(safe, 0.0, -np.inf))
     finite = problem.fixing(rich | ~safe)
-    finite, pairs = finite.keeping(usable | ~finite.free_pairs)
+    finite, pairs = finite.keeping(np.flatnonzero(usable | ~finite.free_pairs))
     balanced = end_components(finite.rows, cycles.balanced.pairs[pairs] & finite.free_pairs)
 
     def lift(answer: Answer) -> Answer:

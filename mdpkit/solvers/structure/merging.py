@@ -71,6 +71,7 @@ def merge(
             np.concatenate([rows.indptr, rows.size + np.arange(1, added + 1, dtype=np.int32)]),
             np.concatenate([groups[rows.indices], np.full(added, sink, np.int32)]),
             np.concatenate([rows.data, np.ones(added)]),
+            rows.large,
         ),
         rewards=np.concatenate([problem.rewards, rewards[leaders], [0.0]]),
         reward_errors=_joined_errors(problem, errors, leaders),

@@ -1,6 +1,7 @@
 """Who can get where: perhaps, surely, or never. `usable` is always a mask by pair."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Search(NamedTuple):
         return self.levels >= 0
 
 
+_last_searches: WeakKeyDictionary[Rows, tuple[Mask, Mask, Search]] = WeakKeyDictionary()
+"""One step of the analysis often begins with the search that the one before ended on."""
+
+
 def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
     queue, via = np.empty(rows.n_states, np.int32), np.zeros(rows.n_states, np.int32)
     levels = np.full(rows.n_states, -1, np.int32)
@@ -35,7 +40,11 @@ def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
 
 def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
     """Breadth first, backwards: the states that have some chance of reaching `targets`."""
-    return _attract(rows, usable.copy(), (~targets).astype(np.int32))
+    last = _last_searches.get(rows)
+    if not (last and np.array_equal(last[0], targets) and np.array_equal(last[1], usable)):
+        result = _attract(rows, usable.copy(), (~targets).astype(np.int32))
+        last = _last_searches[rows] = targets.copy(), usable.copy(), result
+    return last[2]
 
 
 def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
@@ -69,6 +78,8 @@ def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
     It is the first that brings them nearest on average, so the way is short as well as certain.
     """
     rows = problem.rows
+    if not usable.any():
+        return usable
     _, levels, via = search(rows, targets, usable)
     distances = np.where(levels < 0, levels.max() + 1.0, levels)
     gains = np.round(distances[rows.owners] - rows.matrix @ distances, 6)

@@ -5,7 +5,7 @@ With those set aside, every value has a size, and its error can be held relative
 
 import numpy as np
 
-from mdpkit.core.rows import members
+from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.types import Mask
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import confined, search
@@ -21,7 +21,7 @@ def worthless_pairs(problem: Problem) -> Mask:
     if problem.discount == 0:
         return idle[rows.owners] & (problem.rewards == 0)
     unpaid = problem.fixed & (problem.prizes == 0)
-    if _all_leave(problem, idle, idle | unpaid):
+    if _plainly_leave(problem, idle, idle | unpaid):
         return none
     if problem.sign < 0:
         return confined(rows, problem.free_pairs & (problem.rewards == 0), unpaid)
@@ -29,12 +29,18 @@ def worthless_pairs(problem: Problem) -> Mask:
     return problem.free_pairs & ~paid[rows.owners]
 
 
-def _all_leave(problem: Problem, states: Mask, region: Mask) -> bool:
-    """A quick test that spares most models the search: can all pairs of a few states leave?"""
+def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
+    """A quick test that spares most models the search: does one step take a few states out?
+
+    Where rewards pay, one pair that can leave the region is enough; where they cost, all must.
+    """
     if np.count_nonzero(states) > problem.n_states // 8:
         return False
-    rows = problem.rows
-    pairs = members(rows.offsets, np.flatnonzero(states))
-    inside = region[rows.indices[members(rows.indptr, pairs)]]
-    lengths = rows.indptr[pairs + 1] - rows.indptr[pairs]
-    return not np.logical_and.reduceat(inside, np.cumsum(lengths) - lengths).any()
+    rows, numbers = problem.rows, np.flatnonzero(states)
+    pairs = members(rows.offsets, numbers)
+    outside = ~region[rows.indices[members(rows.indptr, pairs)]]
+    leaving = np.logical_or.reduceat(outside, offsets_of(rows.indptr[pairs + 1] - rows.indptr[pairs])[:-1])
+    if problem.sign > 0:
+        counts = rows.offsets[numbers + 1] - rows.offsets[numbers]
+        leaving = np.logical_or.reduceat(leaving, offsets_of(counts)[:-1])
+    return bool(leaving.all())
