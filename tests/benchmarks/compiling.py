@@ -1,15 +1,15 @@
 """From text to matrices: mdpkit beside Storm, which builds the same model from PRISM text."""
 
-import statistics
 import tempfile
-import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import mdpkit
 from mdpkit.loading import read
+from tests.benchmarks.timing import header, median_time, row
 
 
 def slippery_grid(n=1000):
@@ -62,7 +62,43 @@ def queueing_network(n=99):
     return ours, theirs
 
 
-BESIDE_STORM = {"slippery grid": slippery_grid, "queueing network": queueing_network}
+def contended_channel(packets=400, window=8):
+    """Added after all tuning: a protocol with many variables, which reaches little of its box."""
+    ours = f"""var left[2]: 0..{packets} = {packets}
+        var wait[2]: 0..{window} = 0
+        var busy: 0..2 = 0
+        action send(i: 0..1) when left[i] > 0 and wait[i] == 0 {{
+            cost 1
+            if busy == 0 {{ chance {{ 0.9: {{ left[i] -= 1; busy = 2 }}; else: busy = 1 }} }}
+            else {{ wait[i] ~ uniform({{2, 5, {window}}}) }}
+        }}
+        action tick when busy > 0 or sum(wait) > 0 {{
+            busy = max(busy - 1, 0)
+            wait = [max(w - 1, 0) for w in wait]
+        }}
+        terminal when sum(left) == 0 or abs(left[0] - left[1]) > {packets // 20}
+        minimize total"""
+    sends = "\n".join(
+        f"""[s{i}] !done & l{i}>0 & w{i}=0 & b=0 -> 0.9:(l{i}'=l{i}-1)&(b'=2) + 0.1:(b'=1);
+        [s{i}] !done & l{i}>0 & w{i}=0 & b>0 -> 1/3:(w{i}'=2) + 1/3:(w{i}'=5) + 1/3:(w{i}'={window});"""
+        for i in (0, 1)
+    )
+    theirs = f"""mdp
+        formula done = l0+l1=0 | max(l0-l1, l1-l0)>{packets // 20};
+        module channel l0: [0..{packets}] init {packets}; l1: [0..{packets}] init {packets};
+        w0: [0..{window}]; w1: [0..{window}]; b: [0..2];
+        {sends}
+        [tick] !done & b+w0+w1>0 -> (b'=max(b-1,0))&(w0'=max(w0-1,0))&(w1'=max(w1-1,0));
+        endmodule
+        rewards [s0] true: 1; [s1] true: 1; endrewards"""
+    return ours, theirs
+
+
+BESIDE_STORM = {
+    "slippery grid": slippery_grid,
+    "queueing network": queueing_network,
+    "contended channel": contended_channel,
+}
 
 ALONE = {
     "ten dice in one action": """action roll {
@@ -71,6 +107,9 @@ ALONE = {
             reward sum
         }
         maximize average""",
+    "a table of 100,000 rows": "table {{\n{}\n}}\nmaximize average".format(
+        "\n".join(f"s{k // 2} go -> s{k * 7 % 50_000} prob 1/2 reward {k}" for k in range(100_000))
+    ),
     "a chain": """var x: 0..999_999 = 0
         action go { chance { 0.9: x += 1; else: x = max(x - 1, 0) } }
         terminal when x == 999_999
@@ -84,13 +123,9 @@ ALONE = {
 }
 
 
-def timed(task, repeats=3):
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        result = task()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), result
+def timed(task, *arguments):
+    """The median seconds of a call, and its result."""
+    return median_time(lambda: (partial(task, *arguments), lambda result: result))
 
 
 def memory_ratio(text):
@@ -114,29 +149,24 @@ def storm_build(text):
         return stormpy.build_model(stormpy.parse_prism_program(str(path)))
 
 
-def row(name, seconds, mdp, *rest):
+def report(name, seconds, mdp, beside_storm=("", "", "")):
     assert np.allclose(mdp.transitions.sum(axis=1), 1)
-    cells = name, f"{mdp.n_states:,}", f"{mdp.transitions.nnz:,}", f"{seconds:.3g}", *rest
-    print("|", " | ".join([*cells, "", "", ""][:7]), "|", flush=True)
+    row(name, f"{mdp.n_states:,}", f"{mdp.transitions.nnz:,}", seconds, *beside_storm)
 
 
 def main():
-    print("| model | states | transitions | mdpkit, s | Storm, s | speed-up | peak / model |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
-    mdpkit.load("inventory")
+    header("model", "states", "transitions", "mdpkit, s", "Storm, s", "speed-up", "peak / model")
     for name, write in BESIDE_STORM.items():
         ours, theirs = write()
-        seconds, mdp = timed(lambda text=ours: mdpkit.loads(text))
-        storm_seconds, built = timed(lambda text=theirs: storm_build(text))
+        seconds, mdp = timed(mdpkit.loads, ours)
+        storm_seconds, built = timed(storm_build, theirs)
         sizes = built.nr_states, built.nr_choices, built.nr_transitions
         assert sizes == (mdp.n_states, mdp.n_pairs, mdp.transitions.nnz), name
-        ratios = f"{storm_seconds / seconds:.1f}x", f"{memory_ratio(ours):.1f}x"
-        row(name, seconds, mdp, f"{storm_seconds:.3g}", *ratios)
+        report(name, seconds, mdp, (storm_seconds, storm_seconds / seconds, memory_ratio(ours)))
     for name, text in ALONE.items():
-        row(name, *timed(lambda text=text: mdpkit.loads(text)))
-    row("Jack's car rental", *timed(lambda: mdpkit.load("car_rental")))
-    inventory = read("inventory")
-    row("inventory, new parameters", *timed(lambda: inventory.compile({"rate": 3.0}), 101))
+        report(name, *timed(mdpkit.loads, text))
+    report("Jack's car rental", *timed(mdpkit.load, "car_rental"))
+    report("inventory, new parameters", *timed(read("inventory").compile, {"rate": 3.0}))
 
 
 if __name__ == "__main__":

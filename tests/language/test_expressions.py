@@ -99,6 +99,11 @@ def test_a_small_reward_is_kept():
     assert rewards == pytest.approx([1e-300, 1e-12], rel=1e-3, abs=0)
 
 
+@pytest.mark.parametrize("text", ["1e308", "1.5e308 - 0.5e308", "sum(1e306 for i in 1..100)"])
+def test_a_huge_reward_is_kept(text):
+    assert compiled(f"action go {{ reward {text} }}").rewards[0] == pytest.approx(1e308)
+
+
 def test_a_record_keeps_the_type_of_each_field():
     text = "var x: 0..1; let jobs = [[1, 0.5], [0, 0.25]]"
     mdp = compiled(f"{text}; action go {{ reward jobs[x][1]; x = jobs[x][0] }}")

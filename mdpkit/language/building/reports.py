@@ -84,27 +84,26 @@ def _domain_help(program: core.Program, fault: Fault, action: int | None, object
 def _no_action(world: World, keys: Keys, notes: list[str]) -> Diagnostic:
     program = world.program
     if program.table:
-        variable = world.space.variables["state"]
-        names = world.python(
-            world.value(next(v for v in program.variables if v.name == "state").domain)
-        )
-        code = int(variable.codes_in(keys)[0])
-        others = (str(name) for name in names if name != names[code])
-        mend = f"give it a row, or write `terminal when state == {names[code]}`"
-        hint = did_you_mean(str(names[code]), others) if isinstance(names[code], str) else None
-        message = f"the state `{names[code]}` has no row, and is not terminal"
-        return program.table.mentions[code].finding(
-            message, *notes, help=f"{hint} Else {mend}" if hint else mend
-        )
+        return _no_row(world, program.table, keys, notes)
     if not program.actions:
         mend = "add one, such as `action wait { }`" + ", or `moves up, down`" * bool(program.grid)
         return program.at.finding("this model has no action", help=mend)
-    action = program.actions[0]
+    action, state = program.actions[0], world.space.describe(keys[0])
     mend = "allow an action there, or end the play with `terminal when`"
-    message = (
-        f"no action is allowed in state {world.space.describe(keys[0])}, which is not terminal"
-    )
+    message = f"no action is allowed in state {state}, which is not terminal"
     return (action.guard or action).at.finding(message, *notes, help=mend)
+
+
+def _no_row(world: World, table: core.Table, keys: Keys, notes: list[str]) -> Diagnostic:
+    declared = next(variable for variable in world.program.variables if variable.name == "state")
+    names = [str(name) for name in world.python(world.value(declared.domain))]
+    code = int(world.space.variables["state"].codes_in(keys)[0])
+    name, at = names.pop(code), table.mentions[code]
+    ending = f"terminal {name}" if at.source is world.program.at.source else f"{name},-,{name}"
+    if hint := None if name.isdecimal() else did_you_mean(name, names):
+        notes = [*notes, hint]
+    mend = f"give it a row, or end the play there with the row `{ending}`"
+    return at.finding(f"the state `{name}` has no row, and is not terminal", *notes, help=mend)
 
 
 class _Ways:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints
 from mdpkit.language import program as core
 from mdpkit.language.running import arithmetic
@@ -23,8 +24,8 @@ T = TypeVar("T")
 KEY = "#key"
 """The slot of the key of the state that a step starts in."""
 
-_ROUNDINGS = 32
-"""How many roundings an expected reward may have been through, in its probabilities too."""
+_ROUNDING = 32 * EPSILON
+"""The share of its turnover by which an expected reward may be off, through its chances too."""
 
 
 class Stepped(NamedTuple):
@@ -69,7 +70,7 @@ def take_step(
     total = first.rewards + second.rewards.take(draws)
     turnover = first.turnover + second.turnover.take(draws)
     try:
-        rewards = arithmetic.without_noise(total, _ROUNDINGS * arithmetic.finite(turnover))
+        rewards = arithmetic.without_noise(total, _ROUNDING * arithmetic.finite(turnover))
     except Fault as fault:
         raise fault.locate(step.at, rows[ORIGIN]) from None
     return Stepped(rewards, draws, *outcomes, is_random=bool(second.turnover.any()))

@@ -80,9 +80,9 @@ def _python(value: Value) -> Any:
     return value.astype(object) if isinstance(value, np.ndarray) else value.item()
 
 
-def without_noise(total: Value, scale: Value) -> Value:
-    """Zero where a sum is no more than its rounding error, which is `EPSILON * scale`."""
-    noise = abs(total) <= EPSILON * scale
+def without_noise(total: Value, error: Value) -> Value:
+    """Zero where a sum is no more than its rounding `error`."""
+    noise = abs(total) <= error
     if not isinstance(noise, np.ndarray):
         return np.float64(0) if noise else total
     return np.where(noise, 0.0, total) if noise.any() else total
@@ -93,8 +93,8 @@ def add(*terms: Value) -> Value:
     if all(term.dtype.kind == "i" for term in terms):
         return _exact(operator.add, *terms) if terms else np.int64(0)
     reals = [term.astype(np.float64, copy=False) for term in terms]
-    scale = reduce(operator.add, (abs(term) * 0.5 for term in reals)) * len(reals)
-    return without_noise(finite(reduce(operator.add, reals)), np.minimum(scale, 1e308))
+    error = reduce(operator.add, (abs(term) * (len(reals) * EPSILON / 2) for term in reals))
+    return without_noise(finite(reduce(operator.add, reals)), error)
 
 
 def negate(value: Value) -> Value:

@@ -35,17 +35,21 @@ class Groups(NamedTuple):
 
 def group(columns: Sequence[Any], size: int) -> Groups:
     """Group `size` rows, in the order of their columns, of which the first counts most."""
-    bits = size.bit_length()
     keys, count = np.zeros(size, np.int64), 1
     for each in columns if size else ():
         codes, span = _codes(each)
-        if (count * span) >> (63 - bits):
-            (keys, count), (codes, span) = _ranks(keys), _ranks(codes)
+        if count * span >= 2**63 and span > size:
+            codes, span = _ranks(codes)
+        if count * span >= 2**63:
+            keys, count = _ranks(keys)
         keys *= span
         keys += codes
         count *= span
-    if count >> (63 - bits):
-        keys, count = _ranks(keys)
+    if (keys[1:] >= keys[:-1]).all():
+        return Groups(np.arange(size), _changes(keys))
+    if count << (bits := size.bit_length()) >= 2**63:
+        order = np.argsort(keys, kind="stable")
+        return Groups(order, _changes(keys.take(order)))
     # Sorting numbers that carry their row in the low bits is several times as fast as argsort.
     keys <<= bits
     keys |= np.arange(size)

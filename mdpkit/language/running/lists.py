@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Ints
 from mdpkit.language.running import arithmetic, budget
 from mdpkit.language.running.arithmetic import integer, number, truth
@@ -227,8 +228,8 @@ def _in_bulk(operation: np.ufunc) -> Callable[..., Value]:
 
 def _sums(entries: Any, starts: Ints, lengths: Ints) -> Value:
     if entries.dtype.kind == "f":
-        scale = np.add.reduceat(abs(entries), starts) * lengths / 2
-        return arithmetic.without_noise(arithmetic.finite(np.add.reduceat(entries, starts)), scale)
+        error = np.add.reduceat(abs(entries) * (EPSILON / 2), starts) * lengths
+        return arithmetic.without_noise(arithmetic.finite(np.add.reduceat(entries, starts)), error)
     if arithmetic.magnitude(entries) * len(entries) < 2**63:
         return np.add.reduceat(entries, starts)
     return arithmetic.fitted(np.add.reduceat(entries.astype(object), starts))
