@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -110,7 +110,7 @@ def load_model(model: str, settings: list[str] | None, objective: str | None) ->
 @contextmanager
 def executor(scheduler: str | None) -> Iterator[Executor | None]:
     """The workers of the `--scheduler`, if one is named."""
-    if scheduler is None:
+    if not scheduler:
         yield None
         return
     distributed = import_extra("distributed")
@@ -119,5 +119,10 @@ def executor(scheduler: str | None) -> Iterator[Executor | None]:
     except (OSError, ValueError) as error:
         message = f"no Dask scheduler answers at `{scheduler}`"
         raise MdpError(Diagnostic(message, notes=(str(error),))) from None
+    losses = CancelledError, distributed.KilledWorker, distributed.client.ClosedClientError
     with client:
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except losses as error:
+            message = f"the cluster at `{scheduler}` did not finish the job"
+            raise MdpError(Diagnostic(message, notes=(repr(error),))) from None

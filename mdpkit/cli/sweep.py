@@ -122,8 +122,12 @@ def _report(result: Sweep) -> str:
         rows.append([*map(describe_value, point.params.values()), *found])
     if not any(point.start_action for point in result.points):
         rows = [[*row[:-2], row[-1]] for row in rows]
-    table = aligned(rows, ">" * (len(result.over) + 2))
-    return table + f"\n\ninterrupted after {len(result.points):,} points" * result.interrupted
+    parts, count = [aligned(rows, ">" * (len(result.over) + 2))], len(result.points)
+    if failed := sum(point.error is not None for point in result.points):
+        parts.append(f"{failed:,} of {count:,} points failed")
+    if result.interrupted:
+        parts.append(f"interrupted after {count:,} points")
+    return "\n\n".join(parts)
 
 
 def _change(point: Point) -> str:

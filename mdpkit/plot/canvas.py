@@ -21,7 +21,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#F
 
 INK = "#222222"
 
-SUFFIXES = (".png", ".svg", ".pdf")
+_SUFFIXES = (".png", ".svg", ".pdf")
 _DPI = 150
 
 
@@ -50,7 +50,7 @@ def axes(ax: Axes | None, width: float = 6.0, height: float = 3.8) -> Axes:
 
 def save(picture: Axes | Figure, path: str | os.PathLike[str]) -> None:
     """Write a figure, or the one that holds these axes, as PNG, SVG or PDF."""
-    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+    if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
         raise MdpError(f"cannot write {path}: a picture's name ends in .png, .svg or .pdf")
     figure: Any = picture.figure.figure
     with replacing(path) as scratch:
@@ -70,14 +70,17 @@ def style_chart(ax: Axes, x_title: str, y_title: str) -> None:
 
 def short_numbers(values: Floats) -> list[str]:
     """About three digits of each value, with as many decimals in each if that loses none."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    form = ".3g"
-    if (sizes == sizes.round()).all() and (sizes < 1e5).all():
-        form = ".0f"
-    elif sizes.max() < 1e5:
-        decimals = max(2 - max(math.floor(math.log10(sizes.max())), 0), 0)
-        form = (
-            f".{decimals}f" if sizes.min() >= 10.0**-decimals else ".2g" if decimals > 1 else form
-        )
+    form = _form(np.abs(values[np.isfinite(values) & (values != 0)]))
     texts = (f"{value:{form}}" if value else "0" for value in values.tolist())
     return [text.replace("inf", "∞").replace("e-0", "e-").replace("-", "−") for text in texts]
+
+
+def _form(sizes: Floats) -> str:
+    if (sizes >= 1e5).any():
+        return ".3g"
+    if (sizes == sizes.round()).all():
+        return ".0f"
+    decimals = 2 - min(max(math.floor(math.log10(sizes.max())), 0), 2)
+    if sizes.min() >= 10.0**-decimals:
+        return f".{decimals}f"
+    return ".2g" if decimals == 2 else ".3g"

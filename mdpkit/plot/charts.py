@@ -18,7 +18,7 @@ from mdpkit.core.rows import members
 from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import MdpError
 from mdpkit.plot.canvas import COLOURS, INK, axes, style_chart
-from mdpkit.plot.frames import Result, Where, frame_of, history, states_where
+from mdpkit.plot.frames import Result, Where, frame_of, history, live_states
 from mdpkit.plot.planes import Dimension, dimensions_of, heat_map, inscribe, paint
 from mdpkit.plot.scales import SHADES, colour_bar, shades
 
@@ -45,7 +45,7 @@ def values(
     frame = frame_of(result, step)
     if frame.values is None:
         raise MdpError("a model has no values until it is solved")
-    states = _live_states(frame.mdp, where)
+    states = live_states(frame.mdp, where)
     *second, x = dimensions_of(frame.mdp, states)
     ax = axes(ax)
     if second:
@@ -67,7 +67,8 @@ def curve(ax: Axes, x: Dimension, heights: Floats, colour: Any, bars: bool = Fal
     if bars and is_few:
         artist: Any = ax.bar(positions, finite, 0.6, color=colour)
     else:
-        (artist,) = ax.plot(positions, finite, "o-" if is_few else "-", color=colour, markersize=4)
+        line = "o-" if is_few else "-"
+        (artist,) = ax.plot(positions, finite, line, color=colour, markersize=4)
     for infinity, edge, marker in (np.inf, 1, "^"), (-np.inf, 0, "v"):
         if (there := positions[heights == infinity]).size:
             style: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
@@ -87,7 +88,7 @@ def policy(
     frame = frame_of(result, step)
     if frame.best is None or frame.taken is None:
         raise MdpError("only a solution or a run has a policy to draw")
-    mdp, states = frame.mdp, _live_states(frame.mdp, where)
+    mdp, states = frame.mdp, live_states(frame.mdp, where)
     *second, x = dimensions_of(mdp, states)
     ax = axes(ax)
     if second:
@@ -167,21 +168,17 @@ def convergence(*solutions: Solution, ax: Axes | None = None) -> Axes:
         # What lies within the solution's own error is not known, and 0 has no logarithm.
         floor = max(solution.error_bound, 1e-16)
         ax.semilogy(
+            np.arange(1, len(errors) + 1),
             errors.clip(min=floor),
             "o-" if len(errors) <= _MOST_MARKERS else "-",
             color=COLOURS[number % len(COLOURS)],
             markersize=4,
             label=solution.method.replace("-", " "),
         )
-    style_chart(ax, "iterate", "largest error")
+    style_chart(ax, "iteration", "largest error")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.legend(frameon=False)
     return ax
-
-
-def _live_states(mdp: MDP, where: Where) -> Ints:
-    states = states_where(mdp, where)
-    return live if (live := states[~mdp.terminal[states]]).size else states
 
 
 def _captioned(ax: Axes, caption: str) -> Axes:

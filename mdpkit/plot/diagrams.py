@@ -41,7 +41,7 @@ def diagram(result: Result, *, ax: Axes | None = None) -> Axes:
         colour, width = (COLOURS[1], 1.8) if is_best else (_GREY, 1.0)
         home, dot = spots["state", state], spots["pair", pair]
         ax.plot(*np.transpose([home, dot]), color=colour, linewidth=width, zorder=1)
-        ax.plot(*dot, "o", color=colour if is_best else INK, markersize=7, zorder=3)
+        ax.plot(*dot, "o", color=colour if is_best else INK, markersize=7, zorder=5)
         outcomes = dict(_outcomes(mdp, pair))
         for target, text in outcomes.items():
             ends = dot, spots["state", target]
@@ -122,9 +122,9 @@ def _arrow(
 ) -> None:
     style |= {"arrowstyle": "-|>", "mutation_scale": 12, "connectionstyle": f"arc3,rad={bend}"}
     tail, head = map(tuple, ends)
-    ax.add_artist(FancyArrowPatch(tail, head, patchB=circle, zorder=2, in_layout=False, **style))
+    ax.add_artist(FancyArrowPatch(tail, head, patchB=circle, zorder=4, in_layout=False, **style))
     span = ends[1] - ends[0]
-    middle = ends[0] + 0.42 * span + bend * np.array([span[1], -span[0]]) / 2
+    middle = ends[0] + 0.46 * span + bend * np.array([span[1], -span[0]]) / 2
     if text:
         _write(ax, middle, text, size=8, zorder=5, bbox=_BACKING)
 

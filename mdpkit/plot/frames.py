@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,13 +24,17 @@ Where: TypeAlias = Mapping[str, Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """By state, `values` and the pair `taken`. By pair, `best` masks the actions to show."""
+    """By state, `values` and the pair `taken`. By pair, `best` masks the actions to show.
+
+    Where all states have one `gain`, it would make a blank picture, so `values` holds their bias.
+    """
 
     mdp: MDP
     values: Floats | None = None
     best: Mask | None = None
     taken: Ints | None = None
     caption: str = ""
+    gain: float | None = None
 
     @property
     def value_title(self) -> str:
@@ -38,7 +42,8 @@ class Frame:
         if isinstance(objective, Reach):
             return "probability"
         if isinstance(objective, Average):
-            return "cost per step" if objective.minimize else "gain per step"
+            gain = "cost per step" if objective.minimize else "gain per step"
+            return gain if self.gain is None else f"bias, at a {gain} of {self.gain:.4g}"
         return "expected cost" if objective.minimize else "value"
 
 
@@ -54,9 +59,12 @@ def frame_of(result: Result, step: int | None = None) -> Frame:
     if not isinstance(result, Evaluation):
         raise MdpError(f"expected a model, a solution or a run, not {type(result).__name__}")
     mdp, values = result.mdp, result.significant_values
-    if not isinstance(result, Solution):
-        return Frame(mdp, values)
-    return _acting(mdp, values, result.policy, result.action_values.best)
+    frame = Frame(mdp, values)
+    if isinstance(result, Solution):
+        frame = _acting(mdp, values, result.policy, result.action_values.best)
+    if result.bias is not None and np.ptp(values) <= 2 * result.error_bound:
+        return replace(frame, values=result.bias, gain=float(values[0]))
+    return frame
 
 
 def history(result: Result) -> Sequence[Iterate]:
@@ -73,7 +81,7 @@ def _moment(result: Any, moment: Iterate, step: int) -> Frame:
         mdp = result.mdp
         best = np.zeros(mdp.n_pairs, bool)
         best[mdp.offsets[:-1] + moment.policy] = True
-        caption = f"{result.method.replace('-', ' ')}, iterate {step:,}"
+        caption = f"{result.method.replace('-', ' ')}, iteration {step + 1:,}"
         return _acting(mdp, moment.values, moment.policy, best, caption)
     mdp, states = moment.world, owners(moment.world.offsets)
     best = moment.q == moment.values[states]
@@ -103,3 +111,9 @@ def states_where(mdp: MDP, where: Where) -> Ints:
     if not chosen.any():
         raise MdpError(f"no state has {describe_state(where or {})}")
     return np.flatnonzero(chosen)
+
+
+def live_states(mdp: MDP, where: Where) -> Ints:
+    """As `states_where`, without the terminal ones, unless all are."""
+    states = states_where(mdp, where)
+    return live if (live := states[~mdp.terminal[states]]).size else states

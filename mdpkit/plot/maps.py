@@ -26,6 +26,7 @@ _POINTS_FOR_NUMBERS, _POINTS_FOR_ARROWS = 26, 11
 """The side of a cell, on paper, from which these fit into it."""
 
 _MOST_REGIONS = 12
+_ROUTE = "#FFB957"
 _ARROW_STYLE: dict[str, Any] = {
     **{"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 1},
     **{"headwidth": 4.4, "headlength": 4.4, "headaxislength": 4, "color": INK, "zorder": 3},
@@ -52,7 +53,7 @@ def grid(
     mosaic = Mosaic(frame.mdp, where)
     height, width = mosaic.shape
     inches = min(_CELL_INCHES, _MOST_WIDTH / width, _MOST_HEIGHT / height)
-    ax = axes(ax, inches * width + 1.5, inches * height + 0.9)
+    ax = axes(ax, inches * width + 1.7, inches * height + 0.9)
     drawing = _Drawing(ax, frame, mosaic)
     drawing.cells(limits, key)
     if path:
@@ -61,7 +62,7 @@ def grid(
     drawing.letters()
     mosaic.outline(ax, drawing.side, lines=not drawing.is_fine)
     if frame.caption:
-        ax.set_title(frame.caption, fontsize=10, pad=20 if mosaic.titles[0] else 6)
+        ax.set_title(frame.caption, fontsize=10, pad=6 + 13 * len(mosaic.titles[0].splitlines()))
     return ax
 
 
@@ -154,8 +155,15 @@ class _Drawing:
             places = self.mosaic.place[states[:-1]]
             drawn = (places >= 0) & (abs(steps) <= 1).all(axis=1)
             tails = self.centres[places[drawn]]
-            y, x = np.stack([tails, tails + steps[drawn], tails * np.nan], 1).reshape(-1, 2).T
-            colour, width = (COLOURS[1], 2) if self.is_fine else ("#FFB957", self.side * 0.2)
+            heads = tails + steps[drawn]
+            points = np.stack([tails, heads, heads * np.nan], axis=1)
+            is_break = np.append((abs(heads[:-1] - tails[1:]) > 0.5).any(axis=1), True)[
+                : len(tails)
+            ]
+            y, x = points[is_break[:, None] | (True, False, False)].T
+            # A route that winds through the whole map must not hide it.
+            thin = min(2, 0.15 * self.side * math.prod(self.mosaic.shape) / len(route))
+            colour, width = (COLOURS[1], thin) if self.is_fine else (_ROUTE, self.side * 0.2)
             self.ax.plot(x, y, color=colour, linewidth=width, solid_capstyle="round")
 
 

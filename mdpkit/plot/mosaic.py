@@ -54,7 +54,10 @@ class Mosaic:
         height, width = self.cells.shape
         lines = min(max(round(math.sqrt(count * width / height / 2.2)), 1), count)
         across = math.ceil(count / lines)
-        gap = max(1, round(max(height * lines, width * across) / 20))
+        title_lines = self.titles[0].count("\n") + 1
+        gap = max(
+            1, round(max(height * lines, width * across) / 40 * (1 + title_lines * (lines > 1)))
+        )
         down, right = np.divmod(np.arange(count), across)
         return np.column_stack([down * (height + gap), right * (width + gap)])
 
@@ -78,13 +81,14 @@ class Mosaic:
         """Draw frames, titles, numbers and perhaps `lines` for cells of `side` points."""
         height, width = self.cells.shape
         thin: dict[str, Any] = {"color": "#777777", "alpha": 0.35, "linewidth": 0.5, "zorder": 1}
-        above: dict[str, Any] = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center"}
+        above: dict[str, Any] = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+        longest = max(len(line) for title in self.titles for line in title.split("\n"))
+        size = min(10, 1.8 * width * side / max(longest, 1))
         for (top, left), title in zip(self.corners - 0.5, self.titles, strict=True):
             if lines:
                 ax.hlines(top + np.arange(1, height), left, left + width, **thin)
                 ax.vlines(left + np.arange(1, width), top, top + height, **thin)
             ax.add_patch(Rectangle((left, top), width, height, fill=False, ec=INK, clip_on=False))
-            size = min(10, 1.7 * width * side / max(len(title), 1))
             ax.annotate(
                 plain(title), (left + width / 2, top), size=size, annotation_clip=False, **above
             )
@@ -113,4 +117,4 @@ def panels_of(mdp: MDP, states: Ints) -> tuple[Ints, Ints]:
 
 def _title(mdp: MDP, state: int) -> str:
     others = list(mdp.state(state).items())[2:]
-    return ", ".join(f"{name} = {describe_value(value)}" for name, value in others)
+    return "\n".join(f"{name} = {describe_value(value)}" for name, value in others)

@@ -9,21 +9,24 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from mdpkit.core import progress
 from mdpkit.core.arguments import real_number, whole_number
 from mdpkit.core.files import replacing
 from mdpkit.core.mdp import MDP
+from mdpkit.core.names import describe_value
 from mdpkit.errors import MdpError
-from mdpkit.plot.canvas import Picture
+from mdpkit.plot.canvas import Picture, plain
 from mdpkit.plot.charts import policy, values
 from mdpkit.plot.diagrams import count_arrows, diagram
-from mdpkit.plot.frames import Result, Where, frame_of, history, states_where
+from mdpkit.plot.frames import Result, Where, frame_of, history, live_states, states_where
 from mdpkit.plot.maps import grid
 from mdpkit.plot.mosaic import MOST_PANELS, panels_of
 from mdpkit.plot.scales import finite_range
 
 _CLEAR_STATES, _CLEAR_ARROWS = 8, 24
+_MOST_SLICES = 4
 _LAST_FRAME_SECONDS = 2
 
 
@@ -47,8 +50,6 @@ def animate(
     fps: float = 4,
 ) -> None:
     """Write a solution's iterates, or a run's snapshots, as a GIF of at most `frames` frames."""
-    from PIL import Image
-
     moments, mdp = history(result), frame_of(result).mdp
     milliseconds = 1000 / real_number("fps", fps, 0.1, 50)
     if Path(path).suffix.lower() != ".gif":
@@ -59,13 +60,16 @@ def animate(
         images: list[Image.Image] = []
         for step in steps:
             progress.report("drawing", len(images) / len(steps))
-            figure, png = _still(result, mdp, where, step=step, limits=limits), io.BytesIO()
-            figure.savefig(
-                png, format="png", dpi=90, facecolor="white", bbox_inches=figure.bbox_inches
-            )
-            images.append(Image.open(png).convert("RGB"))
+            images.append(_pixels(_still(result, mdp, where, step=step, limits=limits)))
         durations = [milliseconds] * (len(steps) - 1) + [1000 * _LAST_FRAME_SECONDS]
         images[0].save(scratch, save_all=True, append_images=images[1:], duration=durations, loop=0)
+
+
+def _pixels(figure: Figure) -> Image.Image:
+    """The whole figure, uncropped, so that all frames have one size."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=90, facecolor="white", bbox_inches=figure.bbox_inches)
+    return Image.open(png).convert("RGB")
 
 
 def _spread(count: int, most: int) -> list[int]:
@@ -79,13 +83,31 @@ def _spread(count: int, most: int) -> list[int]:
 def _still(result: Result, mdp: MDP, where: Where, **moment: Any) -> Figure:
     if mdp.grid is not None and len(panels_of(mdp, states_where(mdp, where))[1]) <= MOST_PANELS:
         return _figure(grid(result, where=where, **moment))
-    if frame_of(result).best is None:
-        return _figure(values(result, where=where))
-    picture = Picture(11, 4.2)
-    left, right = picture.subplots(1, 2)
-    values(result, ax=left, where=where, **moment)
-    policy(result, ax=right, where=where, step=moment.get("step")).set_title("", loc="left")
+    slices, has_policy = _slices(mdp, where), frame_of(result).best is not None
+    picture = Picture(5.5 * (1 + has_policy), 0.8 + 3.4 * len(slices))
+    rows = picture.subplots(len(slices), 1 + has_policy, squeeze=False)
+    for (title, chosen), (left, *right) in zip(slices.items(), rows, strict=True):
+        values(result, ax=left, where=chosen, **moment)
+        for ax in right:
+            policy(result, ax=ax, where=chosen, step=moment.get("step")).set_title("", loc="left")
+        for ax in left, *right:
+            ax.set_title(plain(title), fontsize=10)
     return picture
+
+
+def _slices(mdp: MDP, where: Where) -> dict[str, Where]:
+    """By title: of three variables, one with few values gets a row of charts for each of them."""
+    states = live_states(mdp, where)
+    levels = {v: np.unique(v.codes[states], return_index=True)[1] for v in mdp.names.variables}
+    varying = [variable for variable, firsts in levels.items() if len(firsts) > 1]
+    if len(varying) == 3 and all(variable.codes.ndim == 1 for variable in varying):
+        least = min(varying, key=lambda variable: len(levels[variable]))
+        if len(levels[least]) <= _MOST_SLICES:
+            return {
+                f"{least.name} = {describe_value(value)}": {**(where or {}), least.name: value}
+                for value in least.values(states[levels[least]]).tolist()
+            }
+    return {"": where}
 
 
 def _figure(ax: Any) -> Figure:

@@ -90,7 +90,7 @@ def paint(ax: Axes, y: Dimension, x: Dimension, colours: NDArray[np.uint8]) -> N
     """A cell for each item, in its RGBA colour."""
     image = np.zeros((len(y.levels), len(x.levels), 4), np.uint8)
     image[y.codes, x.codes] = colours
-    is_square = 0.5 <= image.shape[0] / image.shape[1] <= 2
+    is_square = 0.8 <= image.shape[0] / image.shape[1] <= 1.25
     smoothing = "antialiased" if max(image.shape) > 300 else "none"
     ax.imshow(image, origin="lower", aspect=1 if is_square else "auto", interpolation=smoothing)
     ax.grid(False)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from mdpkit.core.objectives import Horizon
 from mdpkit.plot.frames import Frame
 
 _MOST_STARTS = 8
 
 
 def likely_routes(frame: Frame) -> list[list[int]]:
-    """The states on the way from each start. A model that starts all over has no route."""
+    """The states on the way from each start.
+
+    There is none if the model starts all over, or if a horizon changes the policy on the way.
+    """
     starts = np.flatnonzero(frame.mdp.start)
     is_marked = frame.mdp.grid is not None and "S" in frame.mdp.grid.cells
-    if len(starts) > (_MOST_STARTS if is_marked else 1):
+    most = _MOST_STARTS if is_marked else 1
+    if len(starts) > most or isinstance(frame.mdp.objective, Horizon):
         return []
     return [_route(frame, start) for start in starts.tolist()]
 

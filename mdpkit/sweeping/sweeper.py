@@ -63,9 +63,9 @@ def sweep(
             log.add(*solved)
             progress.report("sweeping", len(log.points) / math.prod(shape))
     except KeyboardInterrupt:
-        for point, future in pending:
-            if future.done() and not future.cancelled():
-                log.add(*_outcome(point, future))
+        for _, future in pending:
+            if future.done() and not future.cancelled() and not future.exception():
+                log.add(*future.result())
         return Sweep(grid, tuple(log.points), interrupted=True)
     finally:
         for _, future in pending:

@@ -1,6 +1,7 @@
 """Results and models as CSV files and data frames."""
 
 import csv
+import sys
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_data_frames_keep_types_and_own_their_data():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, "pandas", None)
+    monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(MdpError, match="pip install pandas"):
         mdpkit.solve(model("robot")).to_pandas()
 

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 INDEX = "index.json"
 _CHUNK = 1 << 22
+_READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError, ValueError)
 
 
 class Malformed(Exception):
@@ -45,7 +46,7 @@ class Archive:
     def __init__(self, path: Path) -> None:
         try:
             self._entries = _unpack(path)
-        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        except _READ_ERRORS as error:
             if reason := getattr(error, "strerror", None):
                 raise ModelError(f"cannot read {path}: {reason}") from None
             raise Malformed("it is truncated, damaged or no tar archive") from None
@@ -121,7 +122,9 @@ def _unpack(path: Path) -> dict[str, NDArray[np.uint8]]:
         for member in tar:
             progress.report("reading")
             limits.BYTES.check(total := total + member.size, f"unpacked, {path}")
-            if member.isreg() and member.size >= 0:
+            if member.size < 0 or member.issparse():
+                raise tarfile.ReadError
+            if member.isreg():
                 data = np.empty(member.size, np.uint8)
                 stream.seek(member.offset_data)
                 for first in range(0, member.size, _CHUNK):

@@ -6,6 +6,7 @@ It is the language's objective with two more arguments, and the language evaluat
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 
 from mdpkit.core import objectives
 from mdpkit.core.names import Variable
-from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.errors import ModelError
+from mdpkit.formats.umb.valuations import is_boolean
 from mdpkit.language import Model
 from mdpkit.language.building.objectives import check_objective
 from mdpkit.language.lowering.declarations import lower_objective
@@ -49,9 +51,8 @@ class Goal:
 
     def objective(self, terms: Terms, size: int) -> objectives.Objective:
         context = _Context(terms, size)
-        goal = context.lowered(
-            lambda: lower_objective(context.expressions, context.named(self._node))
-        )
+        goal = lower_objective(context.expressions, context.named(self._node))
+        context.check_names()
         arguments = check_objective(context.world, goal)
         if "final" in goal.arguments:
             arguments["final"] = context.column(goal.arguments["final"], number)
@@ -72,8 +73,9 @@ class Goal:
 
     def _evaluate(self, argument: str, check: Callable[[Any], Any], terms: Terms, size: int) -> Any:
         context = _Context(terms, size)
-        node = context.named(self._given[argument])
-        return context.column(context.lowered(lambda: context.expressions.lower(node, {})), check)
+        node = context.expressions.lower(context.named(self._given[argument]), {})
+        context.check_names()
+        return context.column(node, check)
 
 
 class _Context:
@@ -87,7 +89,7 @@ class _Context:
         self._symbols = {
             name: np.array([self._scope.intern(str(s)).astype(np.uint64) for s in term.symbols])
             for name, term in terms.items()
-            if isinstance(term, Variable) and term.symbols and term.symbols != (False, True)
+            if isinstance(term, Variable) and term.symbols and not is_boolean(term)
         }
         self.world = World(Model("").program, {})
 
@@ -99,13 +101,10 @@ class _Context:
             return node
         return getattr(node, "_make", tuple)(map(self.named, node))
 
-    def lowered(self, lower: Callable[[], Any]) -> Any:
-        node = lower()
-        if findings := list(self._scope.findings.values()):
+    def check_names(self) -> None:
+        for finding in self._scope.findings.values():
             note = f"here the file has the names {', '.join(self._terms) or '(none)'}"
-            first = findings[0]
-            raise ModelError(Diagnostic(first.message, first.span, (note,), first.help))
-        return node
+            raise ModelError(replace(finding, notes=(note,)))
 
     def column(self, node: Any, check: Callable[[Any], Any]) -> Any:
         slots = {name: self._slot(name) for name in self.expressions.read & set(self._terms)}
