@@ -52,8 +52,8 @@ def test_contract(name):
 def gallery():
     page = [
         "# Gallery\n",
-        "These models come with mdpkit. Any command takes one by name, as in `mdpkit solve taxi`, and",
-        "`mdpkit examples taxi > taxi.mdp` gives a copy to change.\n",
+        "These models come with mdpkit. Any command takes one by name, as in `mdpkit solve taxi`,",
+        "and `mdpkit examples taxi > taxi.mdp` gives a copy to change.\n",
         "| model | states | objective | parameters |",
         "| --- | ---: | --- | --- |",
     ]

@@ -80,7 +80,8 @@ def contended_channel(packets=400, window=8):
         minimize total"""
     sends = "\n".join(
         f"""[s{i}] !done & l{i}>0 & w{i}=0 & b=0 -> 0.9:(l{i}'=l{i}-1)&(b'=2) + 0.1:(b'=1);
-        [s{i}] !done & l{i}>0 & w{i}=0 & b>0 -> 1/3:(w{i}'=2) + 1/3:(w{i}'=5) + 1/3:(w{i}'={window});"""
+        [s{i}] !done & l{i}>0 & w{i}=0 & b>0 ->
+            1/3:(w{i}'=2) + 1/3:(w{i}'=5) + 1/3:(w{i}'={window});"""
         for i in (0, 1)
     )
     theirs = f"""mdp

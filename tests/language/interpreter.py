@@ -90,9 +90,8 @@ def branches(statement, slots):
         case "set" | "let", name, text:
             yield slots | {name: value(text, slots)}, 1, 0
         case "set item", index, text:
-            position, items = value(index, slots), list(slots["q"])
-            slots["q"][position]
-            items[position] = value(text, slots)
+            items = list(slots["q"])
+            items[value(index, slots)] = value(text, slots)
             yield slots | {"q": Items(items)}, 1, 0
         case "draw", name, kind, texts:
             for drawn, chance in distribution(kind, [value(text, slots) for text in texts]):
@@ -105,9 +104,8 @@ def branches(statement, slots):
             yield from run(then if value(test, slots) else otherwise, slots)
         case "chance", quarters, then, otherwise:
             p = Fraction(value(quarters, slots), 4)
-            for block, chance in (then, p), (otherwise, 1 - p):
-                if chance:
-                    yield from run(block, slots, chance)
+            yield from run(then, slots, p) if p else ()
+            yield from run(otherwise, slots, 1 - p) if p < 1 else ()
         case "for", name, items, body:
             rounds = [(("let", name, str(item)), *body) for item in value(items, slots)]
             yield from run(sum(rounds, ()), slots)

@@ -169,7 +169,7 @@ def test_a_row_that_is_nearly_whole_is_stored_whole():
 
 def test_an_unlikely_outcome_stays_possible():
     text = """var x: 0..1 = 0
-        action go { let all = true; for i in 1..9 { c ~ bernoulli(1e-90); all = all and c }; x = all }"""
+        action go { x = 1; for i in 1..9 { c ~ bernoulli(1e-90); x *= c } }"""
     assert states(compiled(text)) == [0, 1]
 
 
@@ -219,7 +219,7 @@ def test_a_long_thin_model_in_a_huge_box_takes_few_rounds(body, count):
 
 def test_a_hundred_flags_do_not_overflow_a_key():
     mdp = compiled(
-        "var on[100]: bool = false; action go when not on[99] { on[sum(on)] = true }\nterminal when all(on)"
+        "var on[100]: bool = false; action go { on[sum(on)] = true }; terminal when all(on)"
     )
     assert [sum(state) for state in states(mdp)] == list(range(101))
 
@@ -282,7 +282,8 @@ def test_changes_add_up_over_the_same_states():
 
 
 PARAMETERS = """
-    param n = 3 in 1..2 * m; param m = 5; param p = 1 in 0.0..1.0; param on = true; param xs = [1, 2]
+    param n = 3 in 1..2 * m; param m = 5; param p = 1 in 0.0..1.0; param on = true
+    param xs = [1, 2]
     assume n <= m
     action go { reward n + m + p + on + sum(xs) }
     maximize average"""

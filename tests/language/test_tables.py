@@ -25,9 +25,12 @@ def from_csv(tmp_path):
     "rows",
     [
         "é go -> é prob 0.25 reward -1\né wait -> é cost 0.5\né go -> done prob 0.75 reward 2",
-        'é go->é prob 1/4 cost 1;"é" "go" -> "done" prob 3 / 4 reward +2 # why\né wait -> é reward -.5',
-        "é go -> é reward -1 prob p\né go -> done prob (1 -\n p) reward [2][0]\né wait -> é cost 2 * p",
-        "é go -> é prob p cost cost\né go -> done prob 1 - p reward 3 cost 1\né wait -> é cost max(p, 0.5)",
+        'é go->é prob 1/4 cost 1;"é" "go" -> "done" prob 3 / 4 reward +2 # why\n'
+        "é wait -> é reward -.5",
+        "é go -> é reward -1 prob p\né go -> done prob (1 -\n p) reward [2][0]\n"
+        "é wait -> é cost 2 * p",
+        "é go -> é prob p cost cost\né go -> done prob 1 - p reward 3 cost 1\n"
+        "é wait -> é cost max(p, 0.5)",
     ],
 )
 def test_ways_to_write_rows(rows):
@@ -80,13 +83,21 @@ def test_two_rows_to_one_state_keep_their_rewards():
     "content",
     [
         "state,action,next,prob,reward\né,go,é,0.25,-1\né,go,done,0.75,2\né,wait,é,1,-0.5\n",
-        "\ufeffCost, Next State ,ACTION,State,Probability\r\n1,é,go,é,1/4\r\n-2,done,go,é,75%\r\n.5,é,wait,é,\r\n",
-        "My states;;\n\nstate;action;next;prob;reward;\né;go;é;0,25;−1;\n;;;\né;go;done;75,0 %;2\né;wait;é;;-0,5",
-        'state\taction\tnext\tprob\treward\tnote\né\tgo\té\t"0,25"\t-1\t"a\nb"\né\tgo\tdone\t1 - 1/4\t2\né\twait\té\t1\t-5e-1',
+        "\ufeffCost, Next State ,ACTION,State,Probability\r\n1,é,go,é,1/4\r\n"
+        "-2,done,go,é,75%\r\n.5,é,wait,é,\r\n",
+        "My states;;\n\nstate;action;next;prob;reward;\né;go;é;0,25;−1;\n;;;\n"
+        "é;go;done;75,0 %;2\né;wait;é;;-0,5",
+        'state\taction\tnext\tprob\treward\tnote\né\tgo\té\t"0,25"\t-1\t"a\nb"\n'
+        "é\tgo\tdone\t1 - 1/4\t2\né\twait\té\t1\t-5e-1",
     ],
 )
 def test_ways_to_save_a_csv_file(from_csv, content):
     assert steps(from_csv(content)) == EXPECTED
+
+
+@pytest.mark.parametrize("cell", ["1,250,000.5", "1.250.000,5", "1 250 000,5", "1'250'000.5"])
+def test_separators_of_thousands(from_csv, cell):
+    assert from_csv(f'state,action,next,cost\na,go,done,"{cell}"').rewards[0] == -1250000.5
 
 
 def test_a_csv_file_may_hold_its_starts_and_ends(from_csv):
@@ -106,6 +117,8 @@ def test_a_csv_file_may_hold_its_starts_and_ends(from_csv):
         ("state,action,next\na,go,a\na,,a", "no `action`", 3),
         ("state,action,next,prob\na,go,a,0,5", "needs quotes", 2),
         ("state,action,next,reward\na,go,a,$5", "`\\$5` is not a number", 2),
+        ("state,action,next,reward\na,go,a,(2)", "is not a number", 2),
+        ("state,action,next,reward\na,go,a,1/3/2024", "is not a number", 2),
         ("state,action,next,reward\na,go,a,nan", "no name `nan`", 2),
         ('state,action,next,reward\na,go,a,"1,234"', "could be 1.234 or 1234", 2),
         ("state;action;next;reward\na;go;a;1.234", "could be 1.234 or 1234", 2),

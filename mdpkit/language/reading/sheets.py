@@ -7,6 +7,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from mdpkit.core.names import NO_ACTION
 from mdpkit.core.rows import SUM_TOLERANCE
@@ -20,6 +21,9 @@ _NAMES = ("state", "action", "next")
 _NUMBERS = {"prob": 1.0, "reward": 0.0, "cost": 0.0, "start": 0.0}
 _SYNONYMS = {"nextstate": "next", "probability": "prob"}
 _LAYOUT = "the columns are state, action, next, prob, and reward or cost"
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(?:\1[0-9]{3})*((?!\1)[.,][0-9]+)?")
+_NO_FORMULA = re.compile(r"#|^\([\d.]+\)$|^\d+([-/])\d+\1\d+$")
+"""What would read as one, but is a spreadsheet's error, an accountant's loss or a date."""
 
 
 def read_sheet(source: Source) -> list[Row | Mark]:
@@ -126,7 +130,7 @@ class _Cells:
         return self._known[text]
 
     def _read(self, text: str, row: Place) -> Cell:
-        digits = text.replace("−", "-").removesuffix("%").rstrip()
+        digits = _ungrouped(text.replace("−", "-").removesuffix("%").rstrip())
         number = plain_number(digits.replace(",", "."))
         if number is not None and not self._may_be_grouped(digits):
             return number / 100 if text.endswith("%") else number
@@ -135,13 +139,19 @@ class _Cells:
         if number is not None:
             mend = "write it without a separator of thousands, or with a fourth decimal"
             raise at.error(f"`{text}` could be {number:g} or {number * 1000:g}", help=mend)
-        try:
-            if at.text == text and "#" not in text:
+        if at.text == text and not _NO_FORMULA.search(text):
+            with suppress(ModelError):
                 return parse_expression(at)
-        except ModelError:
-            pass
-        raise at.error(f"`{text}` is not a number", help="write it as 1234.5, 1/4 or 25%")
+        raise at.error(f"`{text}` is not a number", help="write it as -1234.5, 1/4 or 25%")
 
     def _may_be_grouped(self, digits: str) -> bool:
         separator = r"\." if self._decimal_comma else ","
         return bool(re.fullmatch(rf"[-+]?[1-9][0-9]{{0,2}}{separator}[0-9]{{3}}", digits))
+
+
+def _ungrouped(digits: str) -> str:
+    """Without its separators of thousands, where they can be nothing else."""
+    match = _GROUPED.fullmatch(digits)
+    if match and (match[2] or match[1] not in ".," or digits.count(match[1]) > 1):
+        return digits.replace(match[1], "")
+    return digits
