@@ -32,7 +32,9 @@ def sweep(result: Sweep, *, ax: Axes | None = None) -> Axes:
     names = [name for name, values in result.over.items() if len(values) > 1] or [*result.over]
     x, series = _dimension(points, names[-1:]), _dimension(points, names[:-1])
     values = np.array([point.start_value for point in points])
-    changed = np.array([bool(point.changed) for point in points])
+    # The first point of a row is compared across rows, which a mark on the row would misstate.
+    along = list(result.over).index(names[-1])
+    changed = np.array([bool(point.changed and point.index[along]) for point in points])
     ax = axes(ax)
     if len(series.levels) > _MOST_CURVES:
         heat_map(ax, series, x, values, _TITLE)

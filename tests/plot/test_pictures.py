@@ -121,6 +121,9 @@ def test_a_sweep_rings_each_change():
     curve, rings = plot.sweep(result).lines
     assert curve.get_ydata().tolist() == [point.start_value for point in result.points]
     assert rings.get_xdata().tolist() == [8]
+    rows = mdpkit.sweep("inventory", {"capacity": [3, 4], "rate": [4.0, 4.001]})
+    assert rows.points[2].changed
+    assert not len(plot.sweep(rows).lines[-1].get_xdata())
     many = mdpkit.sweep("inventory", {"capacity": range(-1, 8), "rate": [1, 2]})
     assert plot.sweep(many).images[0].get_array().shape[:2] == (8, 2)
 
