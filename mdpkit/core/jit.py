@@ -5,12 +5,13 @@ notices edits only to a kernel's own file: a kernel's helpers live beside it.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from mdpkit.core import progress
 
@@ -34,6 +35,12 @@ def inline(function: F) -> F:
     """A kernel's helper. LLVM inlines it, which compiles three times as fast as when numba does."""
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.njit(function, forceinline=True, **unwrapped, **_OPTIONS))
+
+
+@cache
+def allow_in_kernels(function: Callable[..., Any]) -> None:
+    """Make a plain function a helper of kernels too."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

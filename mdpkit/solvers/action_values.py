@@ -52,7 +52,7 @@ def _bounded(
 
 def _unbeaten(problem: Problem, q: Floats, margins: Floats) -> Mask:
     surest, _ = problem.arithmetic.best(q - margins, problem.rows.offsets)
-    return q + margins >= surest[problem.rows.owners]
+    return q + margins >= problem.rows.by_pair(surest)
 
 
 def _unbeaten_in_bias(problem: Problem, solution: Solution, keep_gain: Mask) -> Mask:

@@ -42,6 +42,7 @@ def pose_chain(mdp: MDP, policy: Policy) -> Problem:
         taken.indptr[policy.offsets],
         taken.indices,
         data,
+        taken.large,
     )
     rewards = expected_rewards(policy.chances, earned, policy.offsets)
     sizes = np.add.reduceat(policy.chances * np.abs(earned), policy.offsets[:-1])

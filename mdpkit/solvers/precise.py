@@ -127,7 +127,7 @@ class _Attempt:
             if not better.any():
                 break
             best = np.maximum.reduceat(gaps, rows.offsets[:-1])
-            pairs = np.flatnonzero(better & (gaps == best[rows.owners]))
+            pairs = np.flatnonzero(better & (gaps == rows.by_pair(best)))
             policy = policy.copy()
             policy[rows.owners[pairs]] = pairs
         choices = (self._gaps(values - room) - self.doubts > self.bonus / 4) & problem.free_pairs
@@ -139,7 +139,7 @@ class _Attempt:
         rows = self.problem.rows
         self.budget.spend(rows.size)
         means = np.add.reduceat(self.data * values[rows.indices], rows.indptr[:-1])
-        gaps: Decimals = self.rewards + means - values[rows.owners]
+        gaps: Decimals = self.rewards + means - rows.by_pair(values)
         return gaps
 
     def _check_rounding(self, values: Decimals, room: Decimals) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,8 @@ class Problem:
     origins: Ints | None = None
     roundings: int = 0
     """How many roundings went into each probability, where rows are a policy's mixtures."""
+    orders: list[tuple[Mask, Ints, Ints]] = field(default_factory=list)
+    """Where `sweep_order` keeps its result, which also serves problems with fewer pairs."""
 
     def __post_init__(self) -> None:
         freeze(self.rewards, self.fixed, self.prizes)
@@ -65,9 +67,10 @@ class Problem:
     @cached_property
     def free_pairs(self) -> Mask:
         """The pairs of the free states."""
-        if self.n_free == self.n_states:
-            return np.ones(self.rows.n_pairs, bool)
-        return ~self.rows.mask(members(self.rows.offsets, np.flatnonzero(self.fixed)))
+        rows = self.rows
+        if self.n_free > 0.99 * self.n_states:
+            return ~rows.mask(members(rows.offsets, np.flatnonzero(self.fixed)))
+        return rows.by_pair(~self.fixed)
 
     @cached_property
     def payoffs(self) -> tuple[float, float]:
@@ -178,6 +181,7 @@ class Problem:
             rewards=self.rewards[pairs],
             reward_errors=None if self.reward_errors is None else self.reward_errors[pairs],
             origins=pairs.copy() if self.origins is None else self.origins[pairs],
+            orders=self.orders.copy(),
             **changes,
         )
 

@@ -63,7 +63,7 @@ def gather(problem: Problem, values: Floats, slack: Tolerance, margin: float) ->
         np.maximum.at(best, states, gaps - noise)
         best -= slack.at(values)
         ties = gaps + noise >= best[states]
-        needs = np.abs(gaps, out=gaps, where=ties)
+        needs = np.where(ties, np.abs(gaps), gaps)
     needs += noise
     return Evidence(problem, values, margin, pairs, states, needs, ties)
 
@@ -94,15 +94,15 @@ def certify(evidence: Evidence, weights: Floats) -> Answer:
     falling = descents > 0
     chosen = evidence.ties & falling
     ratios = needs / descents
-    factor = ratios.max(where=falling, initial=0.0) * (1 + 4 * EPSILON)
+    factor = ratios.compress(falling).max(initial=0.0) * (1 + 4 * EPSILON)
     served = problem.fixed.copy()
-    served[evidence.states[chosen]] = True
+    served[evidence.states.compress(chosen)] = True
     rest = ~falling
     holds = (needs[rest] <= factor * descents[rest] * (1 + 4 * EPSILON)).all()
     if not (holds and served.all() and np.isfinite(factor) and weights.min() >= 0):
         return unproven(problem, evidence.values)
     errors = factor * (1 + 2 * EPSILON) * weights
-    return Answer(evidence.values, errors, problem.rows.mask(evidence.pairs[chosen]))
+    return Answer(evidence.values, errors, problem.rows.mask(evidence.pairs.compress(chosen)))
 
 
 def _descents(evidence: Evidence, weights: Floats) -> Floats:
@@ -120,7 +120,7 @@ def unproven(problem: Problem, values: Floats) -> Answer:
 
 def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
     """Weights that cost nothing to find. Where every step costs, the cost to come falls."""
-    if problem.n_free < problem.n_states and problem.sign < 0:
+    if problem.n_free < problem.n_states and problem.sign < 0 and not problem.prizes.any():
         yield np.where(problem.fixed, 0.0, -values)
     if problem.discount < 1:
         yield (~problem.fixed).astype(float)
@@ -141,8 +141,9 @@ def _piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
     problem = evidence.problem
     room = slack.at(evidence.values)
     np.maximum.at(room, evidence.states, evidence.needs)
-    rewards = np.zeros(problem.rows.n_pairs)
+    rewards = np.full(problem.rows.n_pairs, -min(evidence.margin, 1e300))
     rewards[evidence.pairs] = evidence.needs + room[evidence.states]
     piling = replace(problem, rewards=rewards, prizes=np.zeros(problem.n_states))
-    piling, _ = piling.keeping(evidence.pairs, evidence.states)
-    return improve(piling, None, Tolerance(room / 2), job.aside())
+    if len(evidence.pairs) < problem.rows.n_pairs / 2 or not problem.large:
+        piling, _ = piling.keeping(evidence.pairs, evidence.states)
+    return improve(piling, np.zeros(problem.n_states), Tolerance(room / 2), job.aside())

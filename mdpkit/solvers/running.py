@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from inspect import isfunction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ def needs_compiling(rows: Rows) -> bool:
 
 
 def run_loop(loop: Callable[..., T], compiled: bool, *arguments: Any) -> T:
-    """Run `loop`, which calls no other function of ours, on numbers, arrays and tuples of them.
+    """Run `loop`, on numbers, arrays and tuples of them. It may call its module's private functions.
 
     Compiled, it sees int32 arrays as unsigned, which spares numba's wrap-around test.
     """
@@ -46,6 +47,9 @@ def _unsigned(array: Any) -> Any:
 
 @cache
 def _compile(loop: Callable[..., T]) -> Callable[..., T]:
-    from mdpkit.core.jit import kernel
+    from mdpkit.core.jit import allow_in_kernels, kernel
 
+    for name, helper in list(loop.__globals__.items()):
+        if name.startswith("_") and isfunction(helper) and helper.__module__ == loop.__module__:
+            allow_in_kernels(helper)
     return kernel(loop)

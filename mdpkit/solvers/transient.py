@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.rows import EPSILON
+from mdpkit.core.rows import EPSILON, members
 from mdpkit.core.types import Floats
 from mdpkit.solvers import precise
 from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_acceptable
@@ -26,7 +26,7 @@ from mdpkit.solvers.proof import (
     usual_margin,
 )
 
-_LIKELY_STEPS = 1e4
+_LIKELY_STEPS = 1e3
 """A first guess at the length of an episode, by which a residual grows into an error."""
 
 _ROUNDS = 3
@@ -36,6 +36,12 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
     """The optimum within the job's tolerance, or as near as doubles get, or a failure."""
     if problem.n_free == 0:
         return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.free_pairs)
+    if problem.large and problem.n_free < problem.n_states / 2:
+        return _compactly(problem, job)
+    return _solve(problem, job)
+
+
+def _solve(problem: Problem, job: Job) -> Answer:
     try:
         answer = _in_doubles(problem, job)
         if not is_acceptable(problem, answer.values, answer.errors, job.tol):
@@ -47,6 +53,20 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
         for values, policy in job.iterates or ()
     )
     return replace(answer, iterates=tuple(iterates))
+
+
+def _compactly(problem: Problem, job: Job) -> Answer:
+    """Where the graph has settled most states, solve a copy of the others alone."""
+    states = np.flatnonzero(~problem.fixed).astype(np.int32)
+    pairs = members(problem.rows.offsets, states)
+
+    def lift(answer: Answer) -> Answer:
+        values, errors = problem.prizes.copy(), np.zeros(problem.n_states)
+        values[states], errors[states] = answer.values[: len(states)], answer.errors[: len(states)]
+        choices = problem.rows.mask(pairs[answer.choices[: len(pairs)]])
+        return replace(answer, values=values, errors=errors, choices=choices)
+
+    return _solve(problem.among(states, problem.prizes), job).lifted(lift)
 
 
 def _in_doubles(problem: Problem, job: Job) -> Answer:
@@ -90,7 +110,7 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     remainder = contest.shaped(values)
     # The sum has to be rounded in the end, so nothing is gained by aiming below that.
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
-    slack = Tolerance(target.at(values, 0) * max(1 - problem.discount, _LIKELY_STEPS**-2) / 8)
+    slack = Tolerance(target.at(values, 0) * max(1 - problem.discount, _LIKELY_STEPS**-3) / 8)
     rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
     answer = prove(gather(remainder, rest, slack, np.inf), slack, job, target)
     if not evidence.covers(np.abs(rest) + answer.errors):

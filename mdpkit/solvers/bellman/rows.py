@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
 from mdpkit.solvers.workers import interruptible
+
+T = TypeVar("T", bound=np.generic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +72,8 @@ class Rows:
     @cached_property
     def loops(self) -> Mask:
         """The pairs that certainly stay where they are."""
-        loops: Mask = np.diff(self.indptr) == 1
-        loops[loops] = self.indices[self.indptr[:-1][loops]] == self.owners[loops]
-        return loops
+        loops: Mask = self.indices.take(self.indptr[:-1]) == self.owners
+        return loops & (np.diff(self.indptr) == 1)
 
     @cached_property
     def predecessors(self) -> tuple[Ints, Ints]:
@@ -85,10 +87,14 @@ class Rows:
     def entries_before(self, state: int) -> int:
         return self.indptr.item(self.offsets.item(state))
 
+    def by_pair(self, by_state: NDArray[T]) -> NDArray[T]:
+        """Each state's entry, for each of its pairs."""
+        return by_state.take(self.owners)
+
     def states_of(self, pairs: Mask) -> Mask:
         """The states that own one of `pairs`."""
         states = np.zeros(self.n_states, bool)
-        states[self.owners[pairs]] = True
+        states[self.owners.compress(pairs)] = True
         return states
 
     def entering(self, states: Mask) -> Mask:

@@ -53,7 +53,7 @@ def contenders(
 ) -> tuple[Ints, Ints]:
     """The pairs, with their states, that are worth at least a free state's value less `margin`."""
     q = rewards + discount * (rows.matrix @ values)
-    pairs = np.flatnonzero((q >= values[rows.owners] - margin) & ~fixed[rows.owners])
+    pairs = np.flatnonzero((q >= rows.by_pair(values) - margin) & ~rows.by_pair(fixed))
     return pairs.astype(np.int32), rows.owners[pairs]
 
 

@@ -6,6 +6,7 @@ that fits the cache and slides on as its front settles. One that is slow goes to
 
 import os
 
+import math
 from functools import partial
 
 import numpy as np
@@ -91,6 +92,8 @@ class _Sweeper:
         self.floors = np.broadcast_to(slack.floor, problem.n_states)[self.order]
         self.guessed = 0 if start is None and problem.payoffs[0] < 0 else n
         self.lowest = problem.payoffs[0] / (1 - problem.discount) if problem.discount < 1 else -np.inf
+        self.history = np.zeros(n), np.zeros(n), np.zeros(n)
+        self.compiled = needs_compiling(problem.rows)
         self.rescues = 0
         self.work = 0.0
 
@@ -118,18 +121,14 @@ class _Sweeper:
         values[self.order] = self.values
         return values
 
-    def _sweep(self, bounds: Ints, rounds: int) -> tuple[int, int, float]:
+    def _sweep(self, bounds: Ints, rounds: tuple[int, int]) -> tuple[int, int, float]:
         """Blocks settled, and the first state that still moves, with how many times too much."""
         slack = self.floors, self.slack.relative, ROUNDING
-        arguments = self.packed, self.policy, self.lanes, self.values, slack, bounds, rounds, self.sweeps
-        settled, spent, moving, worst = run_loop(
-            sweep_loops.sweep, needs_compiling(self.problem.rows), *arguments, _CALL_BUDGET
-        )
+        arguments = self.packed, self.policy, self.lanes, self.values, self.history, slack, bounds, rounds
+        settled, improved, moving, worst = run_loop(sweep_loops.sweep, self.compiled, *arguments, self.sweeps, _CALL_BUDGET)
         # An iteration is as much improving as one sweep over all states.
-        before = self.work
-        self.work += spent * int(bounds[max(settled, 1)] - bounds[0]) / len(self.values)
-        whole = int(np.ceil(self.work) - np.ceil(before))
-        self.job.spend(whole, None, moving / len(self.values))
+        before, self.work = self.work, self.work + improved / len(self.values)
+        self.job.spend(math.ceil(self.work) - math.ceil(before), None, moving / len(self.values))
         return settled, moving, worst
 
     def _guess(self, first: int, stop: int, beyond: int) -> None:
@@ -137,7 +136,7 @@ class _Sweeper:
         if self.guessed < stop:
             arguments = self.packed, self.values, max(first, self.guessed), beyond, self.lowest
             work = self.problem.rows.size * (beyond - first) // len(self.values)
-            interruptible(work, run_loop, sweep_loops.guess, needs_compiling(self.problem.rows), *arguments)
+            interruptible(work, run_loop, sweep_loops.guess, self.compiled, *arguments)
             self.guessed = stop
 
     def _settle_small(self, begin: int, end: int) -> bool:
@@ -146,7 +145,7 @@ class _Sweeper:
         if stop - first > end - begin:
             self._guess(first, stop, stop)
         while begin < end:
-            settled, _, worst = self._sweep(self.bounds[begin : end + 1], rounds)
+            settled, _, worst = self._sweep(self.bounds[begin : end + 1], (0, rounds))
             begin += settled
             if worst:
                 if not self._rescue(*self.bounds[begin : begin + 2].tolist()):
@@ -164,7 +163,7 @@ class _Sweeper:
         self._guess(first, stop, stop)
         pace = Pace()
         while not self._is_stuck(pace):
-            settled, _, worst = self._sweep(np.array([first, stop], np.int32), 1)
+            settled, _, worst = self._sweep(np.array([first, stop], np.int32), (pace.rounds, pace.rounds + 1))
             if os.environ.get("V"): print(first, stop, worst)
             if settled:
                 return True
@@ -177,7 +176,7 @@ class _Sweeper:
         while front < stop and not self._is_stuck(pace):
             back = min(front + width, stop)
             self._guess(front, back, min(back + reach, stop))
-            settled, front, worst = self._sweep(np.array([front, back], np.int32), 1)
+            settled, front, worst = self._sweep(np.array([front, back], np.int32), (0, 1))
             if os.environ.get("V"): print(front, back, worst)
             still &= bool(settled)
             if front > mark + width // 2:

@@ -16,6 +16,12 @@ from mdpkit.solvers.workers import together
 
 def sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     """The free states in order, and the bounds of their strongly connected components."""
+    if not (problem.orders and problem.orders[0][0] is problem.fixed):
+        problem.orders[:] = [(problem.fixed, *_sweep_order(problem))]
+    return problem.orders[0][1:]
+
+
+def _sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     rows, usable = problem.rows, problem.free_pairs
     (components, count), near = together(
         rows.size,
@@ -40,4 +46,4 @@ def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:
     far = far[np.argsort(-best_rewards[far], kind="stable")]
     seeds = np.zeros(problem.n_states, bool)
     seeds[far[np.unique(components[far], return_index=True)[1]]] = True
-    return np.concatenate([near.order, search(rows, seeds, ~near.found[rows.owners]).order])
+    return np.concatenate([near.order, search(rows, seeds, ~rows.by_pair(near.found)).order])

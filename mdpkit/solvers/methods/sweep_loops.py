@@ -12,6 +12,14 @@ Packed: TypeAlias = tuple[Ints, Ints, Ints, Floats, Floats]
 Lanes: TypeAlias = tuple[int, ...]
 """As long as every packed row, or empty if they differ. numba unrolls by a tuple's length."""
 
+Slack: TypeAlias = tuple[Floats, float, float]
+"""A `Tolerance`: its floor by state, its relative part, and the share that rounding takes."""
+
+History: TypeAlias = tuple[Floats, Floats, Floats]
+"""By state: where this round started, where the last one ended, and how far that one moved."""
+
+_PLAIN_ROUNDS = 2
+
 
 def sort_by_component(found: Ints, components: Ints, cursors: Ints, order: Ints) -> None:
     """A counting sort of the states `found`. Each of `cursors` is where its component starts."""
@@ -93,65 +101,100 @@ def sweep(
     policy: Packed,
     lanes: Lanes,
     values: Floats,
-    slack: tuple[Floats, float, float],
+    history: History,
+    slack: Slack,
     bounds: Ints,
-    rounds: int,
+    rounds: tuple[int, int],
     sweeps: int,
     budget: int,
-) -> tuple[int, int, int, float]:
+) -> tuple[int, float, int, float]:
     """Settle one block after another, where block i is the states `bounds[i]:bounds[i + 1]`.
 
-    A round is one improving sweep, which copies the best rows to `policy`, and `sweeps` over those.
-    Stops at a block that `rounds` do not settle, or once it has read `budget` nonzeros. Returns the
-    blocks settled, the most rounds run, and the first state that moved by more than `slack` in the
-    last improvement, with the largest such move in units of `slack` (0 if none did).
+    A round is one improving sweep and then `sweeps` over the best rows. This stops at a block that
+    the range of `rounds` does not settle, or once it has read `budget` nonzeros. It returns the
+    blocks settled, the states improved, and what `_improve` last found.
     """
-    offsets, rewards = packed[0], packed[4]
-    floors, relative, rounding = slack
-
-    def entries(rows: Packed, row: int) -> tuple[int, int]:
-        if len(lanes):
-            return row * len(lanes), len(lanes)
-        return rows[1][row] + 0, rows[1][row + 1] - rows[1][row] + 0
-
-    def worth(rows: Packed, row: int) -> float:
-        start, count = entries(rows, row)
-        total = rows[4][row]
-        for lane in range(count):
-            total += rows[3][np.uint64(start + lane)] * values[rows[2][np.uint64(start + lane)]]
-        return total
-
-    most_rounds = 0
+    improved = 0.0
     for block in range(len(bounds) - 1):
         first, stop = bounds[block], bounds[block + 1]
-        for round_ in range(1, rounds + 1):
-            moved, worst, end = stop, 0.0, 0
-            for state in range(first, stop):
-                best, choice = -np.inf, offsets[state]
-                for pair in range(offsets[state], offsets[state + 1]):
-                    q = worth(packed, pair)
-                    choice = pair if q > best else choice
-                    best = max(best, q)
-                allowed = max(floors[state], relative * min(abs(best), 1.0), rounding * abs(best))
-                change = abs(best - values[state])
-                moved = min(moved, state if change > allowed else stop)
-                worst = max(worst, change / allowed)
-                values[state], policy[4][np.uint64(state - first)] = best, rewards[choice]
-                start, count = entries(packed, choice)
-                for lane in range(count):
-                    policy[2][np.uint64(end + lane)] = packed[2][np.uint64(start + lane)]
-                    policy[3][np.uint64(end + lane)] = packed[3][np.uint64(start + lane)]
-                end += count
-                policy[1][np.uint64(state - first + 1)] = end
-            budget -= packed[1][offsets[stop]] - packed[1][offsets[first]] + sweeps * end
-            most_rounds = max(most_rounds, round_)
+        for round_ in range(rounds[0], rounds[1]):
+            moved, worst = _improve(packed, policy, lanes, values, slack, first, stop)
+            improved += stop - first
+            budget -= (packed[1][packed[0][stop]] - packed[1][packed[0][first]]) * (1 + sweeps // 2)
             if moved == stop or stop - first == 1:
                 break
             for _ in range(sweeps):
                 for row in range(np.uint32(moved - first), np.uint32(stop - first)):
-                    values[np.uint64(first + row)] = worth(policy, row)
+                    values[np.uint64(first + row)] = _worth(policy, lanes, values, row)
+            if sweeps and round_ >= _PLAIN_ROUNDS:
+                _extrapolate(values, history, slack, first, stop, round_ >= _PLAIN_ROUNDS + 2)
         else:
-            return block, most_rounds, moved, worst
+            return block, improved, moved, worst
         if budget < 0:
             break
-    return block + 1, most_rounds, stop, 0.0
+    return block + 1, improved, stop, 0.0
+
+
+def _improve(
+    packed: Packed, policy: Packed, lanes: Lanes, values: Floats, slack: Slack, first: int, stop: int
+) -> tuple[int, float]:
+    """Back up each state in turn, and copy its best row to `policy`.
+
+    Returns the first state that moved by more than its slack, and the largest move in slacks.
+    """
+    offsets, _, indices, data, rewards = packed
+    _, own_indptr, own_indices, own_data, own_rewards = policy
+    moved, worst, end = stop, 0.0, 0
+    for state in range(first, stop):
+        best, choice = -np.inf, offsets[state]
+        for pair in range(offsets[state], offsets[state + 1]):
+            q = _worth(packed, lanes, values, pair)
+            choice = pair if q > best else choice
+            best = max(best, q)
+        move = abs(best - values[state]) / _allowed(slack, state, best)
+        moved, worst = min(moved, state if move > 1 else stop), max(worst, move)
+        values[state], own_rewards[np.uint64(state - first)] = best, rewards[choice]
+        start, count = _entries(packed, lanes, choice)
+        for lane in range(count):
+            own_indices[np.uint64(end + lane)] = indices[np.uint64(start + lane)]
+            own_data[np.uint64(end + lane)] = data[np.uint64(start + lane)]
+        end += count
+        own_indptr[np.uint64(state - first + 1)] = end
+    return moved, worst
+
+
+def _extrapolate(values: Floats, history: History, slack: Slack, first: int, stop: int, is_ready: bool) -> None:
+    """Anderson's step: mix the last two rounds' results so as to cancel most of their moves."""
+    starts, results, moves = history
+    along = length = 0.0
+    for state in range(first, stop if is_ready else first):
+        weight = 1 / _allowed(slack, state, values[state])
+        move = (values[state] - starts[state]) * weight
+        turn = move - moves[state] * weight
+        along, length = along + move * turn, length + turn * turn
+    share = min(max(-along / length, -0.5), 30.0) if 0 < length < np.inf else 0.0
+    for state in range(first, stop):
+        result = values[state]
+        values[state] += share * (result - results[state])
+        moves[state], results[state], starts[state] = result - starts[state], result, values[state]
+
+
+def _allowed(slack: Slack, state: int, value: float) -> float:
+    floors, relative, rounding = slack
+    return max(float(floors[state]), relative * min(abs(value), 1.0), rounding * abs(value))
+
+
+def _entries(rows: Packed, lanes: Lanes, row: int) -> tuple[int, int]:
+    """Where a row starts, and its length. Adding 0 gives numba one type for both cases."""
+    if len(lanes):
+        return row * len(lanes) + 0, len(lanes)
+    return rows[1][row] + 0, rows[1][row + 1] - rows[1][row] + 0
+
+
+def _worth(rows: Packed, lanes: Lanes, values: Floats, row: int) -> float:
+    _, _, indices, data, rewards = rows
+    start, count = _entries(rows, lanes, row)
+    total: float = rewards[row]
+    for lane in range(count):
+        total += data[np.uint64(start + lane)] * values[indices[np.uint64(start + lane)]]
+    return total

@@ -57,7 +57,7 @@ def _best_lottery(problem: Problem, components: EndComponents, gains: Gains, job
         gain, error = (
             np.full(problem.n_states, x[components.leaders]) for x in (gains.values, gains.errors)
         )
-        return Answer(gain, error, ~components.states[rows.owners])
+        return Answer(gain, error, ~rows.by_pair(components.states))
     if not gains.errors.any():
         unpaid = replace(unpaid, sign=sign_of(gains.values))
     merger = merge(unpaid, components, gains.values, gains.errors)
@@ -66,7 +66,7 @@ def _best_lottery(problem: Problem, components: EndComponents, gains: Gains, job
     answer = solve_transient(lottery, replace(job.aside(job.activity), tol=job.tol * 2))
     exits = merger.exits(answer.choices | worthless)
     left = components.holding(rows.states_of(exits))
-    choices = exits | (components.pairs & left[rows.owners])
+    choices = exits | (components.pairs & rows.by_pair(left))
     return Answer(
         answer.values[merger.groups], answer.errors[merger.groups], choices, answer.failure
     )
@@ -104,7 +104,7 @@ def _best_way(
     tolls = (
         np.where(answer.values - gains.values < doubt, doubt, 0.0)[rows.owners] * components.pairs
     )
-    beyond = replace(problem, rewards=problem.rewards - answer.values[rows.owners] - tolls)
+    beyond = replace(problem, rewards=problem.rewards - rows.by_pair(answer.values) - tolls)
     beyond, pairs = beyond.keeping(np.flatnonzero(answer.choices))
     slack = Tolerance(job.tol * scale * 1e-5)
     bias = improve(beyond, None, slack, job.aside("finding the bias"))

@@ -144,11 +144,11 @@ def solve_balanced(problem: Problem, balanced: EndComponents, job: Job) -> Answe
     to_leaders = first_choices(rows, steer(problem, balanced.leaders, balanced.pairs))
     way = problem.fixing(balanced.leaders | ~balanced.states).following(to_leaders)
     potential = solve_transient(replace(way, prizes=np.zeros(rows.n_states)), aside)
-    stay = best_gains(replace(problem, rewards=-potential.values[rows.owners]), balanced, aside)
+    stay = best_gains(replace(problem, rewards=-rows.by_pair(potential.values)), balanced, aside)
     if failure := potential.failure or stay.failure:
         raise Stopped(failure)
     shaped = problem.shaped(potential.values)
-    doubts = shaped.reward_errors + potential.errors[rows.owners] + rows.matrix @ potential.errors
+    doubts = shaped.reward_errors + rows.by_pair(potential.errors) + rows.matrix @ potential.errors
     stay_errors = stay.errors + balanced.highest(potential.errors)
     merger = merge(replace(shaped, reward_errors=doubts), balanced, stay.values, stay_errors)
 

@@ -107,7 +107,7 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
         # The first values are as large as the gain over the leak, which blurs their differences.
         if not (polished and leak == _LEAKS[0]):
             yield gains
-        start, centred = np.zeros_like(bias), shaped.rewards - gains.values[problem.rows.owners]
+        start, centred = np.zeros_like(bias), shaped.rewards - problem.rows.by_pair(gains.values)
         sizes = np.abs(gains.values) + gains.errors
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
 
@@ -118,7 +118,7 @@ def _certify(
     rows, best = shaped.rows, shaped.arithmetic.best
     lows, highs = shaped.rewards - shaped.reward_errors, shaped.rewards + shaped.reward_errors
     surest = best(lows, rows.offsets)[0] - np.maximum(slack, 8 * EPSILON * np.abs(bias))
-    policy = first_choices(rows, highs >= surest[rows.owners])
+    policy = first_choices(rows, highs >= rows.by_pair(surest))
     return _between(problem, components, lows[policy], best(highs, rows.offsets)[0], bias, policy)
 
 

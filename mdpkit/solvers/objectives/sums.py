@@ -50,7 +50,7 @@ def _without_sure(problem: Problem, job: Job) -> Answer:
         _, usable = surely_reaching(rows, target, problem.free_pairs)
     else:
         escapes = search(rows, problem.fixed & ~target, problem.free_pairs).found
-        usable = problem.free_pairs & ~escapes[rows.owners]
+        usable = problem.free_pairs & ~rows.by_pair(escapes)
     sure = steer(problem, target, usable)
     return _settled(
         problem, sure, problem.sign, job, lambda p, j: _without_free_loops(p, j, solve_transient)
@@ -86,7 +86,7 @@ def _without_infinities(problem: Problem, job: Job) -> Answer:
         raise NoLimit.between_infinities(problem, torn, cycles.paying)
     choices = (
         cycles.paying
-        | steer(problem, paying, usable & rich[rows.owners])
+        | steer(problem, paying, usable & rows.by_pair(rich))
         | steer(problem, safe, problem.free_pairs)
     )
     infinite = np.where(rich, np.inf, np.where(safe, 0.0, -np.inf))

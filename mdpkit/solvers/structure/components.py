@@ -67,7 +67,7 @@ class EndComponents:
 
     def within(self, states: Mask) -> EndComponents:
         """The components that make up `states`."""
-        pairs = self.pairs & states[self.rows.owners]
+        pairs = self.pairs & self.rows.by_pair(states)
         if np.array_equal(pairs, self.pairs):
             return self
         kept = states & self.states

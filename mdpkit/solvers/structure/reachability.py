@@ -49,7 +49,7 @@ def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
 
 def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
     """The usable pairs after which one can surely go on with usable pairs, for ever or to a haven."""
-    needed = np.bincount(rows.owners[usable], minlength=rows.n_states).astype(np.int32)
+    needed = np.bincount(rows.owners.compress(usable), minlength=rows.n_states).astype(np.int32)
     if havens is not None:
         needed += havens
     usable = usable.copy()
@@ -65,11 +65,11 @@ def surely_reaching(rows: Rows, targets: Mask, usable: Mask) -> tuple[Mask, Mask
     # Waiting reaches nothing, but it would let only one state of a chain drop out in each round.
     moves = usable & ~rows.loops
     while True:
-        moves = confined(rows, moves & found[rows.owners], targets)
+        moves = confined(rows, moves & rows.by_pair(found), targets)
         kept = targets | rows.states_of(moves)
         found = search(rows, targets, moves).found
         if np.array_equal(found, kept):
-            return found, moves | (usable & rows.loops & found[rows.owners])
+            return found, moves | (usable & rows.loops & rows.by_pair(found))
 
 
 def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
@@ -82,7 +82,7 @@ def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
         return usable
     _, levels, via = search(rows, targets, usable)
     distances = np.where(levels < 0, levels.max() + 1.0, levels)
-    gains = np.round(distances[rows.owners] - rows.matrix @ distances, 6)
+    gains = np.round(rows.by_pair(distances) - rows.matrix @ distances, 6)
     best_gains, pairs = problem.arithmetic.best(np.where(usable, gains, -np.inf), rows.offsets)
     pairs = np.where((best_gains <= 0) & (levels > 0), via, pairs)
     return rows.mask(pairs[~targets]) & usable
@@ -105,5 +105,5 @@ def ending(problem: Problem, policy: Ints) -> Ints:
     ends = search(rows, problem.fixed, rows.mask(policy)).found
     if ends.all():
         return policy
-    steered = steer(problem, ends, ~ends[rows.owners])
+    steered = steer(problem, ends, ~rows.by_pair(ends))
     return np.where(ends, policy, first_choices(rows, steered))

@@ -19,14 +19,14 @@ def worthless_pairs(problem: Problem) -> Mask:
     best_rewards, _ = problem.arithmetic.best(problem.rewards, rows.offsets)
     idle = (best_rewards == 0) & ~problem.fixed
     if problem.discount == 0:
-        return idle[rows.owners] & (problem.rewards == 0)
+        return rows.by_pair(idle) & (problem.rewards == 0)
     unpaid = problem.fixed & (problem.prizes == 0)
     if _plainly_leave(problem, idle, idle | unpaid):
         return none
     if problem.sign < 0:
         return confined(rows, problem.free_pairs & (problem.rewards == 0), unpaid)
     paid = search(rows, ~(idle | unpaid), problem.free_pairs).found
-    return problem.free_pairs & ~paid[rows.owners]
+    return problem.free_pairs & ~rows.by_pair(paid)
 
 
 def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
