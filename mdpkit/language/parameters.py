@@ -72,28 +72,34 @@ def _setting(defaults: World, text: str, value: Any) -> Value:
     program = defaults.program
     constant, bounds = program.parameters[text]
     default = defaults.value(constant)
-    kind = "list" if isinstance(default, tuple | Lists) else describe(defaults, text).kind
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and kind == "integer" and value.is_integer():
-        value = int(value) if abs(value) < 2**63 else value
-    if kind == "bool" and isinstance(value, int) and value in (0, 1):
-        value = bool(value)
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    wanted, fits = {
-        "bool": ("`true` or `false`", isinstance(value, bool)),
-        "integer": ("an integer", is_number and isinstance(value, int))
-        if bounds
-        else ("a number", is_number),
-        "real": ("a number", is_number),
-        "list": ("a list", np.iterable(value) and not isinstance(value, str | Mapping | set)),
-        "name": ("a name", isinstance(value, str)),
-    }[kind]
+    kind: str = "list" if isinstance(default, tuple | Lists) else describe(defaults, text).kind
+    if kind == "integer" and not bounds:
+        kind = "number"
     try:
-        if fits:
-            return lists.pack(_value(float(value) if kind == "real" else value, program))
+        if (
+            fitting := _as_kind(kind, value.item() if isinstance(value, np.generic) else value)
+        ) is not None:
+            return lists.pack(_value(fitting, program))
     except (ValueError, OverflowError) as error:
         raise constant.at.error(f"`{text}` cannot be set: {error}") from None
-    raise constant.at.error(f"`{text}` takes {wanted}, not {describe_value(value):.40}")
+    wanted = {"bool": "`true` or `false`", "integer": "an integer", "real": "a number"}
+    shown = f"{describe_value(value):.40}"
+    raise constant.at.error(f"`{text}` takes {wanted.get(kind, f'a {kind}')}, not {shown}")
+
+
+def _as_kind(kind: str, value: Any) -> Any:
+    """The value as a parameter of this kind holds it, or None if it does not fit."""
+    if kind == "bool":
+        return bool(value) if isinstance(value, int) and value in (0, 1) else None
+    if kind in ("name", "list"):
+        return value if np.iterable(value) and isinstance(value, str) == (kind == "name") else None
+    if not isinstance(value, Real) or isinstance(value, bool):
+        return None
+    if kind == "real":
+        return float(value)
+    if isinstance(value, Integral) or (float(value).is_integer() and abs(float(value)) < 2**63):
+        return math.trunc(value)
+    return value if kind == "number" else None
 
 
 def _value(value: Any, program: core.Program) -> Value:
@@ -175,9 +181,7 @@ def check_same_states(first: World, later: World) -> None:
                 for text, value in change.settings
                 if program.parameters[text].constant in used
             )
-            raise value.at.error(
-                f"`after` cannot change `{text}`, which shapes a variable's domain"
-            )
+            raise value.at.error(f"`after` cannot change `{text}`, which shapes a domain")
 
 
 def _shape(world: World, node: core.Expression) -> Any:

@@ -260,6 +260,18 @@ def test_a_target_needs_no_way_on(action):
     assert mdp.terminal.tolist() == mdp.objective.target.tolist() == [False, False, True]
 
 
+def test_the_states_beyond_a_target_may_be_too_many(monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_STATES", "1000")
+    mdp = mdpkit.loads("var x: 0..10**9 = 0; action go { x += 1 }; maximize reach(x == 2)")
+    assert states(mdp) == [0, 1, 2]
+
+
+def test_the_limits_of_a_start_are_for_each_initial_state(monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_OUTCOMES", "1000")
+    mdp = compiled("var x: 0..99; var y: 0..99 = 0; start { y ~ uniform(0..x) }; action go { }")
+    assert start(mdp)[9, 3] == approx(1 / 100 / 10)
+
+
 def test_play_goes_on_past_a_target_where_it_can():
     mdp = mdpkit.loads(
         "var x: 0..2 = 0; action go { x = (x + 1) % 3; cost 1 }; maximize reach(x == 1)"

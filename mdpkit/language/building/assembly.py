@@ -11,8 +11,12 @@ from mdpkit.core.types import Ints
 from mdpkit.language.building.keysets import positions
 from mdpkit.language.building.labels import spell as spell
 from mdpkit.language.building.labels import unify
+from mdpkit.language.building.parallel import in_parallel
 from mdpkit.language.building.pieces import Piece
 from mdpkit.language.running.space import Keys
+
+_LARGE = 500_000
+"""Transitions from which threads pay for their start."""
 
 
 def assemble(keys: Keys, pieces: list[Piece]) -> Piece:
@@ -37,16 +41,21 @@ def assemble(keys: Keys, pieces: list[Piece]) -> Piece:
         any(piece.is_random for piece in pieces),
     )
     edges = whole.edges
-    while pieces:
-        piece, its_states, its_pairs = pieces.pop(), states.pop(), pairs.pop()
+    waiting = dict(enumerate(zip(pieces, states, pairs, recodes, strict=True)))
+    del pieces[:], states, pairs
+
+    def place(number: int) -> None:
+        piece, its_states, its_pairs, recode = waiting.pop(number)
         entries = _members(edges, its_states)
         whole.terminal[its_states] = piece.terminal
-        whole.codes[its_pairs] = recodes.pop().astype(whole.codes.dtype).take(piece.codes)
+        whole.codes[its_pairs] = recode.astype(whole.codes.dtype).take(piece.codes)
         whole.rewards[its_pairs] = piece.rewards
         whole.targets[entries] = positions(keys, piece.successors).take(piece.targets)
         whole.chances[entries] = piece.chances
         if whole.earned is not None:
             whole.earned[entries] = piece.earned
+
+    in_parallel(place, list(waiting), is_large=len(whole.targets) > _LARGE)
     return whole
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from mdpkit.core.names import Names
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import remove_rounding, row_sums
 from mdpkit.core.types import freeze
+from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.building.assembly import assemble
 from mdpkit.language.building.expansion import Expander
@@ -35,40 +37,35 @@ def compile_worlds(worlds: Sequence[tuple[int, World]], objective: core.Objectiv
     check_objective(worlds[0][1], objective)
     starts = [start_of(world) for _, world in worlds]
     roots = union(start.roots for start in starts) if len(starts) > 1 else starts[0].roots
-    terminal = worlds[0][1].program.terminal
-    expanders = [Expander(world, terminal) for _, world in worlds]
-    exploration = Exploration(expanders, roots)
-    if exploration.faulty and objective.kind == "reach":
-        # Nothing after a target counts, so a model need not say how play goes on from there.
-        terminal = (*terminal, objective.arguments["condition"])
-        expanders = [Expander(world, terminal) for _, world in worlds]
-        exploration = Exploration(expanders, roots)
+    exploration = _explore([world for _, world in worlds], roots, objective)
     if exploration.faulty:
         from mdpkit.language.building.reports import error_of
 
-        raise error_of(exploration, expanders, starts[0].keys, objective.kind)
+        raise error_of(exploration, starts[0].keys, objective.kind)
     keys = np.sort(np.concatenate([piece.keys for piece in exploration.pieces[0]]), kind="stable")
-    first, *later = (
-        _model(
-            _States(expander.world, terminal, keys, exploration.reaches_end),
-            pieces,
-            start,
-            objective,
-        )
-        for expander, pieces, start in zip(expanders, exploration.pieces, starts, strict=True)
-    )
+    states = (_States(each, keys, exploration.reaches_end) for each in exploration.expanders)
+    first, *later = map(partial(_model, objective), states, exploration.pieces, starts)
     changes = tuple(Change(steps, mdp) for (steps, _), mdp in zip(worlds[1:], later, strict=True))
     return replace(first, changes=changes) if changes else first
+
+
+def _explore(worlds: Sequence[World], roots: Keys, objective: core.Objective) -> Exploration:
+    terminal = worlds[0].program.terminal
+    if objective.kind == "reach":
+        with suppress(LimitError):
+            if not (whole := Exploration([Expander(w, terminal) for w in worlds], roots)).faulty:
+                return whole
+        # Nothing after a target counts, so a model need not say how play goes on from there.
+        terminal = (*terminal, objective.arguments["condition"])
+    return Exploration([Expander(world, terminal) for world in worlds], roots)
 
 
 class _States:
     """The states of a finished model, and all that it takes to expand them once more."""
 
-    def __init__(
-        self, world: World, terminal: tuple[core.Expression, ...], keys: Keys, has_end: bool
-    ) -> None:
-        self.world = world
-        self.terminal = terminal
+    def __init__(self, expander: Expander, keys: Keys, has_end: bool) -> None:
+        self.world = expander.world
+        self.terminal = expander.terminal
         self.keys = keys
         self.has_end = has_end
 
@@ -94,12 +91,11 @@ class _States:
         return outcomes.negated() if minimize else outcomes
 
 
-def _model(states: _States, pieces: list[Piece], start: Start, objective: core.Objective) -> MDP:
+def _model(objective: core.Objective, states: _States, pieces: list[Piece], start: Start) -> MDP:
     world, keys, whole = states.world, states.keys, states.whole(pieces)
     size = len(whole.keys)
-    transitions = sp.csr_array(
-        (whole.chances, whole.targets, whole.indptr), (len(whole.rewards), size)
-    )
+    shape = len(whole.rewards), size
+    transitions = sp.csr_array((whole.chances, whole.targets, whole.indptr), shape)
     remove_rounding(transitions, row_sums(transitions))
     if objective.minimize:
         np.subtract(0.0, whole.rewards, out=whole.rewards)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
 from mdpkit.language.building.labels import Labels, spelled
+from mdpkit.language.building.parallel import in_parallel
 from mdpkit.language.building.pieces import Moves, Piece
 from mdpkit.language.building.steps import KEY, self_loops, take_step
 from mdpkit.language.running import budget
@@ -65,7 +65,7 @@ class Expander:
         """In the order of `keys`. The size of the batches follows how wide the last ones grew."""
         while len(keys):
             batches = self._next_batches(keys)
-            for batch, result in zip(batches, _in_parallel(self._try, batches), strict=True):
+            for batch, result in zip(batches, in_parallel(self._try, batches), strict=True):
                 if result is None:
                     self._width = 8 * _BATCH_WIDTH / len(batch)
                     break
@@ -135,11 +135,7 @@ class Expander:
     def pairs(self, number: int, states: Rows) -> Rows:
         """A row for each choice of arguments that the action allows."""
         action = self.world.program.actions[number]
-        rows = (
-            expand(action.choices, states, limits.ACTIONS, "a state")[0]
-            if action.choices
-            else states
-        )
+        rows, _ = expand(action.choices, states, limits.ACTIONS, "a state")
         if action.guard and rows.size:
             return rows.where(evaluate_as(truth, action.guard, rows))
         return rows
@@ -157,13 +153,6 @@ class Expander:
             raise fault.through(pairs[ORIGIN]) from None
         distinct, codes = labels.distinct()
         return Moves(pairs[ORIGIN], codes, distinct, stepped)
-
-
-def _in_parallel(task: Callable[[Keys], T], batches: list[Keys]) -> list[T]:
-    if len(batches) == 1 or thread_count() == 1:
-        return list(map(task, batches))
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(task, batches))
 
 
 def terminal_mask(tests: tuple[core.Expression, ...], rows: Rows) -> Mask:

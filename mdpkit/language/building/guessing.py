@@ -1,4 +1,7 @@
-"""Guessing which states come next, when the frontier is too narrow to fill a batch."""
+"""Guessing which states come next, when the frontier is too narrow to fill a batch.
+
+A guess is any array of numbers. A wrong one costs time, and never changes the model.
+"""
 
 from __future__ import annotations
 
@@ -6,51 +9,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mdpkit.language.building.keysets import positions
+from mdpkit.language.building.keysets import KeySet, positions
 from mdpkit.language.building.pieces import Piece
 from mdpkit.language.running.space import Keys
 
-_FEWEST, _MOST = 256, 1 << 21
+_MOST = 1 << 21
 
 
-class Guesser:
-    """Two ways to guess, which take turns whenever one stops gaining.
-
-    Either each state of the frontier goes straight on, as in a queue that fills, or the latest
-    stretch of the search repeats further on, as in a cycle of phases that moves a counter.
-    """
+class Rays:
+    """Each state of the frontier goes straight on, as in a queue that fills."""
 
     def __init__(self) -> None:
         self._pieces: Sequence[Piece] = ()
-        self._reached = 0
-        self._repeats = False
-        self._stretch: list[Keys] = []
-        self._stretch_size = 0
-        self._stretch_start = 0
-
-    def learn(self, frontier: Keys, reached: Keys, pieces: Sequence[Piece]) -> None:
-        """Take in a round: where it set out, and the states that it added, with their pieces."""
-        self._repeats ^= len(reached) < 2 * self._reached
-        self._pieces, self._reached = pieces, len(reached)
-        if not self._stretch or self._stretch_size + len(reached) > self._allowance:
-            self._stretch, self._stretch_size, self._stretch_start = [], 0, int(frontier[-1])
-        self._stretch.append(reached)
-        self._stretch_size += len(reached)
+        self._allowance = 256
+        self._pause, self._next_pause = 0, 1
 
     def guess(self, frontier: Keys) -> Keys:
-        """Numbers in any order, of which some may be no keys at all."""
-        if not self._pieces:
+        self._pause -= 1
+        if self._pause > 0 or not self._pieces:
             return frontier[:0]
-        if self._repeats:
-            keys, strides = np.concatenate(self._stretch), frontier[-1:] - self._stretch_start
-        else:
-            keys, strides = frontier, self._strides(frontier)
-        steps = np.arange(1, self._allowance // len(keys) + 1)
-        return (keys[:, None] + strides[:, None] * steps).ravel()  # type: ignore[no-any-return]
+        steps = np.arange(1, max(self._allowance // len(frontier), 2) + 1)
+        return (frontier[:, None] + self._strides(frontier)[:, None] * steps).ravel()  # type: ignore[no-any-return]
 
-    @property
-    def _allowance(self) -> int:
-        return min(max(4 * self._reached, _FEWEST), _MOST)
+    def learn(self, pieces: Sequence[Piece], guessed: int, hits: int) -> None:
+        """After a round. The more often guesses fail, the longer the pause before the next."""
+        self._pieces = pieces
+        if guessed:
+            self._allowance = min(max(4 * hits, 256), _MOST)
+            self._pause = 0 if 2 * hits > guessed else self._next_pause
+            self._next_pause = 2 * self._pause or 1
 
     def _strides(self, frontier: Keys) -> Keys:
         """By how much the key grew on a step into each state of the frontier."""
@@ -63,3 +50,49 @@ class Guesser:
                 targets = piece.targets[entries]
                 strides[places[targets]] = piece.successors[targets] - sources
         return strides
+
+
+class Repeats:
+    """The states repeat further on, as where a counter runs and all else goes round in circles."""
+
+    def __init__(self, seen: KeySet) -> None:
+        self._seen = seen
+        self._recent: list[Keys] = []
+        self._patience = 16
+        self._period: int | None = None
+        self._allowance = 0
+
+    def guess(self, frontier: Keys) -> Keys:
+        if self._period is None and len(self._recent) >= self._patience:
+            self._period = self._find_period(frontier)
+            self._patience *= 2
+            self._allowance = 0
+        if self._period is None:
+            return frontier[:0]
+        layer = self._seen.new(np.concatenate(self._recent) + self._period)
+        self._recent = []
+        copies = np.arange(max(self._allowance // max(len(layer), 1), 2)).astype(layer.dtype)
+        return (copies[:, None] * self._period + layer).ravel()  # type: ignore[no-any-return]
+
+    def learn(self, reached: Keys, guessed: int, hits: int) -> None:
+        self._recent.append(reached)
+        if self._period is not None and 2 * hits > guessed:
+            self._allowance, self._patience = min(4 * hits, _MOST), 16
+        else:
+            self._period = None
+
+    def _find_period(self, frontier: Keys) -> int | None:
+        """A shift that takes every one of a sample of the latest states back to a known state."""
+        rounds = self._recent[-self._patience :]
+        earlier, latest = (
+            np.concatenate(part)[-_MOST // 32 :]
+            for part in (rounds[: len(rounds) // 2], rounds[-len(rounds) // 4 :])
+        )
+        shifts = frontier[len(frontier) // 2] - earlier
+        for count in 1, 2, 5, 11, 47, 251:
+            sample = latest[np.arange(1, 2 * count, 2) * len(latest) // (2 * count)]
+            shifts = shifts[-_MOST // 32 // count :]
+            known = self._seen.has((sample[:, None] - shifts).ravel())
+            shifts = shifts[known.reshape(count, len(shifts)).all(axis=0)]
+        self._recent = rounds if len(shifts) else []
+        return int(shifts[len(shifts) // 2]) if len(shifts) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mdpkit.core.types import Ints
+from mdpkit.core.types import Ints, Mask
 from mdpkit.language.running.grouping import distinct
 from mdpkit.language.running.space import Keys
 
@@ -17,15 +17,21 @@ def union(parts: Iterable[Keys]) -> Keys:
 
 def positions(keys: Keys, wanted: Keys) -> Ints:
     """Where each of `wanted` is in the sorted `keys`, or -1."""
+    first = 0
+    if len(wanted) > 1000 and keys.dtype != object:
+        low, high = int(wanted.min()), int(wanted.max())
+        first, stop = keys.searchsorted([low, high + 1]).tolist()
+        keys = keys[first:stop]
+        # A table of the whole stretch beats bisection, unless it is mostly gaps or unasked for.
+        if high - low < 32 * len(wanted) and len(keys) < 8 * len(wanted):
+            table = np.full(high - low + 1, -1, np.int32)
+            table[keys - low] = np.arange(first, stop, dtype=np.int32)
+            return table.take(wanted - low)
     if not len(keys):
         return np.full(len(wanted), -1, np.int32)
-    if keys.dtype != object and keys[-1] - keys[0] == len(keys) - 1:
-        places = wanted - keys[0]
-        found = places.view(np.uint64) < len(keys)
-    else:
-        places = keys.searchsorted(wanted)
-        found = keys.take(places, mode="clip") == wanted
-    return np.where(found, places, -1).astype(np.int32)
+    places = keys.searchsorted(wanted)
+    found = keys.take(places, mode="clip") == wanted
+    return np.where(found, places + first, -1).astype(np.int32)
 
 
 class KeySet:
@@ -42,8 +48,14 @@ class KeySet:
             keys = np.sort(np.concatenate([self._runs.pop(), keys]), kind="stable")
         self._runs.append(keys)
 
+    def has(self, keys: Keys) -> Mask:
+        found = np.zeros(len(keys), bool)
+        for run in self._runs:
+            found |= positions(run, keys) >= 0
+        return found
+
     def new(self, keys: Keys) -> Keys:
         """Those of `keys` that are not in the set."""
-        for run in self._runs:
+        for run in reversed(self._runs):
             keys = keys[positions(run, keys) < 0]
         return keys

@@ -27,10 +27,9 @@ _MOST_FINDINGS = 10
 _LONGEST_WAY = 8
 
 
-def error_of(
-    exploration: Exploration, expanders: Sequence[Expander], start: Keys, objective: str
-) -> ModelError:
+def error_of(exploration: Exploration, start: Keys, objective: str) -> ModelError:
     """One finding for each fault in the text, in the state nearest to the start that has it."""
+    expanders = exploration.expanders
     ways = _Ways(exploration.pieces, expanders[0].world, start)
     nearest: dict[object, tuple[int, Faulty]] = {}
     for each in exploration.faulty:

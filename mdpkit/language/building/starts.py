@@ -18,14 +18,13 @@ from mdpkit.language.lowering.liveness import needed
 from mdpkit.language.running.evaluate import evaluate
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.grouping import factorize
+from mdpkit.language.running.rows import Rows
 from mdpkit.language.running.space import Keys
 from mdpkit.language.running.values import Value
 from mdpkit.language.running.world import World
 
 Options: TypeAlias = dict[str, "Keys | range"]
 """What the initial values of each variable add to a key. On a grid, `row` stands for `col` too."""
-
-_BATCH = 1 << 16
 
 
 class Start(NamedTuple):
@@ -128,14 +127,11 @@ def _combinations(world: World, options: Options) -> Keys:
 
 
 def _after_start(world: World, step: core.Step, keys: Keys, weights: Floats) -> tuple[Keys, Floats]:
-    targets, chances = [], []
-    for first in range(0, len(keys), _BATCH):
-        batch = slice(first, first + _BATCH)
-        with world.running(keys[batch]):
-            rows = world.rows(keys[batch]).bind({KEY: keys[batch]})
-            stepped = blame_assignment(partial(take_step, step, rows, False))
-        targets.append(stepped.targets)
-        shares = np.bincount(stepped.draws, weights[batch])
-        chances.append(stepped.chances * np.repeat(shares, stepped.lengths))
+    def run(rows: Rows, part: slice) -> tuple[Keys, Floats]:
+        stepped = blame_assignment(partial(take_step, step, rows.bind({KEY: keys[part]}), False))
+        shares = np.bincount(stepped.draws, weights[part])
+        return stepped.targets, stepped.chances * np.repeat(shares, stepped.lengths)
+
+    targets, chances = zip(*world.in_batches(keys, run), strict=True)
     reached, numbers = factorize(np.concatenate(targets))
     return reached, np.bincount(numbers, np.concatenate(chances)).astype(np.float64)

@@ -17,7 +17,7 @@ RESERVED = frozenset(
 _BLANK = r"(?:\s|#[^\n]*)*+"
 _GOES_ON = re.compile(rf"{_BLANK}(?:\{{|else\b(?!\s*:))")
 _ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
-_PROCEDURE = re.compile(r"\bdef +(\w+)")
+_PROCEDURE = re.compile(r"def\s+(\w+)")
 
 
 class Token(NamedTuple):

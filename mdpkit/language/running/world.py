@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys, Space
 from mdpkit.language.running.values import Lists, Value, column, take, to_python
+
+T = TypeVar("T")
 
 _BATCH = 1 << 16
 
@@ -58,14 +60,10 @@ class World:
 
     @cached_property
     def space(self) -> Space:
-        declared = [
-            (
-                v.name,
-                self.value(v.domain, domain_of),
-                self.value(v.length, _length) if v.length else None,
-            )
-            for v in self.program.variables
-        ]
+        declared = []
+        for _, name, domain, length, _ in self.program.variables:
+            count = self.value(length, _length) if length else None
+            declared.append((name, self.value(domain, domain_of), count))
         return Space(declared, self.program.symbols)
 
     def rows(self, keys: Keys) -> Rows:
@@ -74,18 +72,23 @@ class World:
 
     def over(self, keys: Keys, function: Callable[[Rows], Value]) -> Any:
         """A column with the value of `function` in each of these states. A fault is an error."""
-        parts = [np.zeros(0, bool)]
-        pending = [keys[i : i + _BATCH] for i in reversed(range(0, len(keys), _BATCH))]
-        while pending:
-            batch = pending.pop()
-            with self.running(batch):
+        parts = self.in_batches(keys, lambda rows, _: column(function(rows), rows.size))
+        return np.concatenate([np.zeros(0, bool), *parts])
+
+    def in_batches(self, keys: Keys, task: Callable[[Rows, slice], T]) -> list[T]:
+        """The results of `task` on consecutive parts of `keys`, as large as the limits allow."""
+        results, first, size = [], 0, _BATCH
+        while first < len(keys):
+            part = slice(first, first + size)
+            with self.running(keys[part]):
                 try:
-                    parts.append(column(function(self.rows(batch)), len(batch)))
-                except TooLarge:
-                    if len(batch) == 1:
+                    results.append(task(self.rows(keys[part]), part))
+                    first += size
+                except TooLarge as excess:
+                    if len(keys[part]) == 1 or not excess.is_divisible:
                         raise
-                    pending += reversed(np.array_split(batch, min(16, len(batch))))
-        return np.concatenate(parts)
+                    size = max(len(keys[part]) // 16, 1)
+        return results
 
     def rows_of(self, names: Names) -> Rows:
         """A row for each state of a compiled model, but for `end`."""
