@@ -30,7 +30,7 @@ class DrawnMDP(MDP):
 
     def _rows(self) -> Iterator[str]:
         matrix, word = self.transitions.toarray(), "cost" if self.objective.minimize else "reward"
-        for state in np.flatnonzero(~self.terminal):
+        for state in np.flatnonzero(~self.terminal).tolist():
             own = self.pairs(state)
             for action, row, reward in zip(
                 self.actions(state), matrix[own], self.rewards[own], strict=True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -87,7 +88,7 @@ def _check_draws(mdp: MDP, pair: int, rng: Generator) -> None:
 
 
 def predecessor_graph_is_the_transpose(mdp: MDP, rng: Generator) -> None:
-    edges = mdp.predecessor_graph().edges(keys=True, data="probability")
+    edges: Any = mdp.predecessor_graph().edges(keys=True, data="probability")
     offsets, entries = mdp.offsets.tolist(), mdp.transitions.tocoo()
     drawn = {(offsets[state] + action, origin, chance) for origin, state, action, chance in edges}
     stored = zip(entries.row.tolist(), entries.col.tolist(), entries.data.tolist(), strict=True)
@@ -120,6 +121,6 @@ def _listed(outcomes: Outcomes, pairs: list[int]) -> set[tuple[int, int, float]]
 def _refuse(mdp: MDP, pairs: Ints | list[int], fault: str) -> None:
     """Fail with the first of `pairs`, if there is any."""
     if len(pairs):
-        pair = min(int(pairs[0]), mdp.n_pairs - 1)
+        pair = int(pairs[0])
         state, label = int(owners(mdp.offsets)[pair]), mdp.names.labels(slice(pair, pair + 1))[0]
         raise Violation(f"in state {mdp.names.describe(state)}, `{label}` {fault}", state)

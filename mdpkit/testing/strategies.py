@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from string import ascii_lowercase
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -27,21 +26,22 @@ _DISCOUNTS = (0.5, 0.9, 0.9, 0.9, 0.99, 0.99, 0.999)
 _REWARDS = (0, 0, 0, 1, -1, 1, -1, 2, -2, 3, -3, 10, -10, 0.5, -0.5)
 _WEIGHTS = (1, 1, 3, 2, 9)
 _SOMETIMES = st.sampled_from((False, False, False, True))
+_OFTEN = st.sampled_from((False, True, True))
 _SIGNS = {"mixed": (-1, 0, 1), "nonnegative": (0, 1), "nonpositive": (-1, 0)}
 
 
 class _Action(NamedTuple):
-    """An outcome is a weight and a stride from its state, so it outlives the loss of others."""
+    """An outcome is a weight, and how many seats further round the next state sits."""
 
     reward: float
     outcomes: list[tuple[int, int]]
 
 
 class _State(NamedTuple):
-    actions: list[_Action]
-    terminal: bool = False
-    target: bool = False
-    final: float = 0
+    terminal: bool
+    actions: tuple[_Action | None, ...]
+    target: bool
+    final: float
 
 
 class _Table(NamedTuple):
@@ -79,10 +79,10 @@ def mdps(
     amounts = st.sampled_from([r for r in _REWARDS if np.sign(r) in _SIGNS[rewards]])
     outcome = st.tuples(st.sampled_from(_WEIGHTS), st.integers(0, max_states - 1))
     outcomes = st.lists(outcome, min_size=1, max_size=1 if deterministic else 3)
-    actions = st.lists(st.builds(_Action, amounts, outcomes), min_size=1, max_size=max_actions)
-    state = st.builds(_State, actions, _SOMETIMES, _SOMETIMES, amounts)
-    states = st.lists(state, min_size=min_states, max_size=max_states)
-    return st.tuples(objectives, states).map(partial(_model, finite=finite))
+    actions = _seats(st.tuples(amounts, outcomes).map(_Action._make), 1, max_actions)
+    state = st.tuples(_SOMETIMES, actions, _SOMETIMES, amounts).map(_State._make)
+    seats = _seats(state, min_states, max_states)
+    return st.tuples(objectives, seats).map(lambda drawn: _model(*drawn, finite))
 
 
 def policies(mdp: MDP, *, deterministic: bool = True) -> st.SearchStrategy[Any]:
@@ -98,6 +98,13 @@ def value_vectors(mdp: MDP, *, bound: int = 100) -> st.SearchStrategy[Floats]:
     most = 4 * whole_number("the bound", bound)
     quarters = (st.just(0) if ends else st.integers(-most, most) for ends in mdp.terminal)
     return st.tuples(*quarters).map(lambda drawn: np.array(drawn) / 4)
+
+
+def _seats(parts: st.SearchStrategy[Any], least: int, most: int) -> st.SearchStrategy[Any]:
+    """Like a list, but with gaps: shrinking can empty a seat without moving any other part."""
+    optional = _OFTEN.flatmap(lambda is_taken: parts if is_taken else st.none())
+    required = least if least > 1 else 0
+    return st.tuples(*[parts] * required, *[optional] * (most - required)).filter(any)
 
 
 def _distributions(size: int) -> st.SearchStrategy[Floats]:
@@ -132,13 +139,13 @@ def _objectives(kind: Any, minimize: bool | None) -> st.SearchStrategy[Objective
     )
 
 
-def _model(drawn: tuple[Objective, list[_State]], finite: bool) -> MDP:
-    objective, states = drawn
+def _model(objective: Objective, seats: Sequence[_State | None], finite: bool) -> MDP:
+    states = list(filter(None, seats))
     if isinstance(objective, Reach) and objective.target is _DRAWN:
         objective = replace(objective, target=[state.target for state in states])
     if isinstance(objective, Horizon) and objective.final is _DRAWN:
         objective = replace(objective, final=[state.final for state in states])
-    table = _table(states)
+    table = _table(seats)
     if finite and isinstance(objective, Total | Discounted) and objective.discount == 1:
         table = _without_paying_cycles(_without_traps(table), objective.sign)
     places = np.arange(len(table.states)) - table.states.searchsorted(table.states)
@@ -152,14 +159,16 @@ def _model(drawn: tuple[Objective, list[_State]], finite: bool) -> MDP:
     )
 
 
-def _table(states: list[_State]) -> _Table:
-    """State 0 is never terminal, so that there is something to solve."""
-    terminal = np.array([False, *(state.terminal for state in states[1:])])
-    pairs = [(s, action) for s in np.flatnonzero(~terminal) for action in states[s].actions]
-    weights = np.zeros((len(pairs), len(states)))
+def _table(seats: Sequence[_State | None]) -> _Table:
+    """A step to an empty seat goes on to the next state. Some state is not terminal."""
+    states, taken = list(filter(None, seats)), np.flatnonzero(list(map(bool, seats)))
+    terminal = np.array([state.terminal for state in states])
+    terminal[0] &= not terminal.all()
+    pairs = [(s, a) for s in np.flatnonzero(~terminal) for a in filter(None, states[s].actions)]
+    weights = np.zeros((len(pairs), len(taken)))
     for row, (state, action) in zip(weights, pairs, strict=True):
         for weight, stride in action.outcomes:
-            row[(state + stride) % len(states)] += weight
+            row[taken.searchsorted((taken[state] + stride) % len(seats)) % len(taken)] += weight
     rewards = np.array([action.reward for _, action in pairs], float)
     return _Table(np.array([state for state, _ in pairs]), rewards, weights, terminal)
 

@@ -4,32 +4,22 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mdpkit.core import progress
 from mdpkit.core.arguments import whole_number
 from mdpkit.core.names import describe_value
-from mdpkit.errors import Diagnostic, LimitError, MdpError, SolveError
+from mdpkit.errors import MdpError
+from mdpkit.language import Model
 from mdpkit.loading import read
-from mdpkit.testing.assertions import Violation
-from mdpkit.testing.invariants import INVARIANTS, Invariant
-from mdpkit.testing.solution_laws import has_no_limit
-from mdpkit.verification.properties import check_property
+from mdpkit.verification.checks import Check, Checks, is_too_hard
 from mdpkit.verification.ranges import Ranges, Setting, bounds
 from mdpkit.verification.report import Failure, Refuted, Report, Tally, describe_setting
 from mdpkit.verification.shrinking import shrink
 from mdpkit.verification.solved import Solved
-
-T = TypeVar("T")
-
-_SOUNDNESS = "the model compiles and has values"
-
-_COSTLY_TRANSITIONS = 20_000
-"""Larger models get only the cheap invariants, since other methods may take far longer."""
 
 
 def verify(
@@ -46,159 +36,97 @@ def verify(
     more. `params` pins parameters. A model that is faulty as it stands raises its error.
     """
     examples, seed = whole_number("examples", examples), whole_number("the seed", seed)
-    run = _Run(model, params, objective, seed)
-    ranges = run.ranges
-    everything = ranges.everything(examples)
-    others = ranges.corners() + ranges.draws(examples, seed) if everything is None else everything
-    first = [ranges.defaults] if not others or ranges.is_assumed(ranges.defaults) else []
-    settings = list({repr(setting): setting for setting in (*first, *others)}.values())
+    parsed = read(model)
+    parsed.objective(objective)  # A fault here is the same under every setting.
+    ranges, checks = Ranges(parsed, params), Checks(parsed, seed)
+    search = _Search(os.fspath(model), parsed, objective, seed, ranges, checks)
+    settings, exhaustive = ranges.plan(examples, seed)
     for turn, setting in enumerate(settings):
         progress.report("verifying", turn / len(settings))
         with progress.listening(None) if len(settings) > 1 else nullcontext():
-            run.visit(setting, turn)
+            search.visit(setting, turn)
+    invariants = (check.tally for check in checks.invariants.values())
     return Report(
-        properties=tuple(check.tally for check in run.properties),
-        invariants=tuple(c.tally for c in run.invariants if c.tally != Tally(c.tally.name)),
-        soundness=run.soundness.tally,
+        properties=tuple(check.tally for check in checks.properties),
+        invariants=tuple(tally for tally in invariants if tally != Tally(tally.name)),
+        soundness=checks.soundness.tally,
         settings=len(settings),
-        exhaustive=everything is not None,
+        exhaustive=exhaustive,
         ranges={parameter.name: bounds(parameter) for parameter in ranges.free},
         fixed={parameter.name: parameter.default for parameter in ranges.fixed},
-        unchecked=tuple(run.unchecked.values()),
+        unchecked=tuple(search.unchecked.values()),
     )
 
 
 @dataclass
-class _Check:
-    """`run` counts the cases in a solved model, or raises `Refuted`."""
+class _Search:
+    """`unchecked` holds the reason for each setting that was too hard."""
 
-    tally: Tally
-    run: Callable[[Solved], Tally]
-
-
-class _Run:
-    """The checks of one call. One that has failed is not run again."""
-
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        pinned: Mapping[str, Any] | None,
-        objective: str | None,
-        seed: int,
-    ) -> None:
-        self.model = read(path)
-        self.model.objective(objective)
-        self.ranges = Ranges(self.model, {} if pinned is None else pinned)
-        self._path, self._pinned, self._objective, self._seed = path, pinned, objective, seed
-        self.soundness = _Check(Tally(_SOUNDNESS), lambda _: Tally(_SOUNDNESS, 1))
-        self.properties = [
-            _Check(Tally(claim.name), partial(check_property, claim))
-            for claim in self.model.properties
-        ]
-        self.invariants = [
-            _Check(Tally(name), partial(_check_invariant, invariant, seed))
-            for name, invariant in INVARIANTS.items()
-        ]
-        self.unchecked: dict[str, str] = {}
+    path: str
+    model: Model
+    objective: str | None
+    seed: int
+    ranges: Ranges
+    checks: Checks
+    unchecked: dict[str, str] = field(default_factory=dict)
 
     def visit(self, setting: Setting, turn: int) -> None:
-        solved = self._attempt(self.soundness, setting, partial(self._solve, setting))
-        if solved is None:
-            return
-        for check in self.soundness, *self.properties, *self._due(solved, turn):
-            if not check.tally.failure:
-                tally = self._attempt(check, setting, partial(check.run, solved))
-                check.tally += tally or Tally(check.tally.name)
+        solved = Solved(self.model, setting, self.objective)
+        if self._passes(self.checks.soundness, solved):
+            for check in self.checks.due(solved.mdp, turn):
+                self._passes(check, solved)
 
-    def _due(self, solved: Solved, turn: int) -> list[_Check]:
-        """The first setting gets all invariants; each other, the cheap ones and one more."""
-        pairs = zip(self.invariants, INVARIANTS.values(), strict=True)
-        usable = [(check, law.cheap) for check, law in pairs if law.applies_to(solved.mdp)]
-        costly = [check for check, cheap in usable if not cheap]
-        due = [costly[turn % len(costly)]] if turn else costly
-        return [check for check, cheap in usable if cheap] + due
-
-    def _solve(self, setting: Setting) -> Solved:
-        return Solved(self.model, setting, self._objective)
-
-    def _attempt(self, check: _Check, setting: Setting, action: Callable[[], T]) -> T | None:
-        """A fault of the file as it stands is an error; under another setting, it is a finding."""
+    def _passes(self, check: Check, solved: Solved) -> bool:
         try:
-            return action()
+            check.tally += check.run(solved)
         except MdpError as error:
-            is_as_written = setting == self.ranges.defaults and not self._pinned
-            if is_as_written or not self.ranges.is_assumed(setting):
+            if solved.params == self.ranges.defaults and self._is_fatal(error):
                 raise
-            if _is_too_hard(error):
-                reason = f"{describe_setting(setting)}: {error.diagnostics[0].message}"
-                self.unchecked.setdefault(repr(setting), reason)
-            else:
-                self._fail(check, setting, Refuted(error.diagnostics[0]))
-        except Refuted as refuted:
-            self._fail(check, setting, refuted)
-        return None
+            if is_too_hard(error):
+                reason = f"{describe_setting(solved.params)}: {error.diagnostics[0].message}"
+                self.unchecked.setdefault(repr(solved.params), reason)
+            elif not check.tally.failure:
+                failure = self._smallest(check, solved.params, error)
+                check.tally = replace(check.tally, failure=failure)
+            return False
+        return True
 
-    def _fail(self, check: _Check, setting: Setting, refuted: Refuted) -> None:
-        if check.tally.failure:
-            return
-        found = [refuted]
+    def _is_fatal(self, error: MdpError) -> bool:
+        """At the defaults. Under pinned parameters a fault is a finding, so it can be rerun."""
+        if isinstance(error, Refuted):
+            return False
+        is_finding = self.ranges.pinned and self.ranges.is_assumed(self.ranges.defaults)
+        return is_too_hard(error) or not is_finding
 
+    def _smallest(self, check: Check, setting: Setting, error: MdpError) -> Failure:
         def fails(candidate: Setting) -> bool:
-            progress.report("shrinking a counter-example")
+            nonlocal error
+            solved = Solved(self.model, candidate, self.objective)
             with progress.listening(None):
-                again = self._refute(check, candidate)
-            found.extend([again] if again else [])
-            return again is not None
+                if check is not self.checks.soundness and _fault(self.checks.soundness, solved):
+                    return False
+                if (again := _fault(check, solved)) is None or is_too_hard(again):
+                    return False
+            error = again
+            return True
 
         setting = shrink(self.ranges, setting, fails)
-        name, smallest = check.tally.name, found[-1]
-        failure = Failure(
-            name, setting, smallest.state, smallest.sides, smallest.finding, self._command(setting)
-        )
-        check.tally = replace(check.tally, failure=failure)
-
-    def _refute(self, check: _Check, setting: Setting) -> Refuted | None:
-        solved = None
-        try:
-            solved = self._solve(setting)
-            check.run(solved)
-        except Refuted as refuted:
-            return refuted
-        except MdpError as error:
-            if (solved or check is self.soundness) and not _is_too_hard(error):
-                return Refuted(error.diagnostics[0])
-        return None
+        state, sides = (error.state, error.sides) if isinstance(error, Refuted) else (None, {})
+        finding, command = error.diagnostics[0], self._command(setting)
+        return Failure(check.tally.name, setting, state, sides, finding, command)
 
     def _command(self, setting: Setting) -> str:
-        words = ["mdpkit", "verify", os.fspath(self._path)]
+        words = ["mdpkit", "verify", self.path]
         for name, value in setting.items():
             words += ["--set", f"{name}={describe_value(value)}"]
-        words += ["--objective", self._objective] if self._objective else []
-        words += ["--seed", str(self._seed)] if self._seed else []
+        words += ["--objective", self.objective] if self.objective else []
+        words += ["--seed", str(self.seed)] if self.seed else []
         return shlex.join(words)
 
 
-def _check_invariant(invariant: Invariant, seed: int, solved: Solved) -> Tally:
-    mdp = solved.mdp
-    is_affordable = invariant.cheap or mdp.transitions.nnz <= _COSTLY_TRANSITIONS
-    if not (is_affordable and invariant.applies_to(mdp)):
-        return Tally(invariant.name, skipped=1)
+def _fault(check: Check, solved: Solved) -> MdpError | None:
     try:
-        invariant.check(solved.solution, seed=seed)
-    except Violation as violation:
-        state = None if violation.state is None else mdp.state(violation.state)
-        mend = "this is a fault of mdpkit, not of the model; please report it"
-        finding = Diagnostic(
-            f'the invariant "{invariant.name}" is broken', None, (str(violation),), mend
-        )
-        raise Refuted(finding, state) from None
-    except (SolveError, LimitError):
-        return Tally(invariant.name, skipped=1)
-    return Tally(invariant.name, 1)
-
-
-def _is_too_hard(error: MdpError) -> bool:
-    """Is it past a limit, or past what doubles can prove? That is no fault of the model."""
-    if isinstance(error, SolveError):
-        return not has_no_limit(error)
-    return isinstance(error, LimitError)
+        check.run(solved)
+    except MdpError as error:
+        return error
+    return None

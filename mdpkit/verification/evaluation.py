@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,8 +19,10 @@ from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.values import Lists, Value, column, is_list, owners, spread
 from mdpkit.verification import intervals, queries
 from mdpkit.verification.intervals import Interval, around
+from mdpkit.verification.reductions import OF_LISTS
 from mdpkit.verification.solved import Solved
 
+T = TypeVar("T")
 Result: TypeAlias = Value
 """An `Interval`, or an ordinary value."""
 
@@ -112,8 +114,8 @@ class Evaluator:
             boxes = [around(argument) for argument in arguments]
             if function in intervals.OF_NUMBERS and all(box.is_numeric for box in boxes):
                 return intervals.OF_NUMBERS[function](*(box.map(number) for box in boxes))
-            if function in intervals.OF_LISTS and (function != "in" or boxes[0].is_numeric):
-                return intervals.OF_LISTS[function](rows.size, *boxes)
+            if function in OF_LISTS and (function != "in" or boxes[0].is_numeric):
+                return OF_LISTS[function](rows.size, *boxes)
             if function == "index":
                 index = self._certain(arguments[1], rows)
                 return boxes[0].map(lambda items: lists.item(items, index))
@@ -195,7 +197,7 @@ class Evaluator:
         self.skipped[rows[ORIGIN][mask]] = True
 
 
-def _at(node: core.Expression, rows: Rows, function: Callable[[Any, Rows], Result]) -> Result:
+def _at(node: core.Expression, rows: Rows, function: Callable[[Any, Rows], T]) -> T:
     try:
         return function(node, rows)
     except Fault as fault:

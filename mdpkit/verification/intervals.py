@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.rows import EPSILON
-from mdpkit.language.running import arithmetic, lists
-from mdpkit.language.running.faults import Fault
-from mdpkit.language.running.values import Lists, Value, column, is_list, owners, spread, take
+from mdpkit.language.running import arithmetic
+from mdpkit.language.running.values import Lists, Value, is_list, take
 
 AS_WRITTEN = 1e-9
 """How far a real may be, relatively, from the decimals or the formula that it was made from."""
@@ -92,7 +91,7 @@ def _at_most(x: Interval, y: Interval) -> Interval:
     return negation(_less(y, x))
 
 
-def _equal(x: Interval, y: Interval) -> Interval:
+def equal(x: Interval, y: Interval) -> Interval:
     return both(_at_most(x, y), _at_most(y, x))
 
 
@@ -104,7 +103,7 @@ def _negate(x: Interval) -> Interval:
     return Interval(-x.upper, -x.lower)
 
 
-def _absolute(x: Interval) -> Interval:
+def absolute(x: Interval) -> Interval:
     return Interval(np.maximum(np.maximum(x.lower, -x.upper), 0), np.maximum(-x.lower, x.upper))
 
 
@@ -125,7 +124,7 @@ def _has_zero(x: Interval) -> Value:
     return ~truth(x).lower
 
 
-def _multiply(x: Interval, y: Interval) -> Interval:
+def multiply(x: Interval, y: Interval) -> Interval:
     return _by_corners(operator.mul, x, y)
 
 
@@ -145,7 +144,8 @@ def _power(base: Interval, exponent: Interval) -> Interval:
         (base.lower < 0) & (exponent.lower != exponent.upper)
     )
     x = _by_corners(np.float_power, base, exponent, breaks=breaks)
-    return Interval(np.where(_has_zero(base), np.minimum(x.lower, 0), x.lower)[()], x.upper)
+    lower: Value = np.where(_has_zero(base), np.minimum(x.lower, 0), x.lower)
+    return Interval(lower[()], x.upper)
 
 
 def _of_positive(function: np.ufunc, x: Interval) -> Interval:
@@ -161,7 +161,7 @@ def _round(x: Interval, digits: Interval | None = None) -> Interval:
     if digits is None:
         return x.map(np.rint)
     scale = _by_corners(lambda end: 10.0**end, digits)
-    return _divide(_multiply(x, scale).map(np.rint), scale)
+    return _divide(multiply(x, scale).map(np.rint), scale)
 
 
 def _clamp(x: Interval, low: Interval, high: Interval) -> Interval:
@@ -175,10 +175,10 @@ COMPARISONS: dict[str, Callable[..., Interval]] = {
     ">": lambda x, y: _less(y, x),
     "<=": _at_most,
     ">=": lambda x, y: _at_most(y, x),
-    "==": _equal,
-    "!=": lambda x, y: negation(_equal(x, y)),
+    "==": equal,
+    "!=": lambda x, y: negation(equal(x, y)),
     "between": lambda x, low, high: both(_at_most(low, x), _at_most(x, high)),
-    "close": lambda x, y, tolerance: _at_most(_absolute(_add(x, _negate(y))), tolerance),
+    "close": lambda x, y, tolerance: _at_most(absolute(_add(x, _negate(y))), tolerance),
 }
 
 OF_NUMBERS: dict[str, Callable[..., Interval]] = {
@@ -186,12 +186,12 @@ OF_NUMBERS: dict[str, Callable[..., Interval]] = {
     "not": negation,
     "+": _add,
     "neg": _negate,
-    "*": _multiply,
+    "*": multiply,
     "/": _divide,
     "//": _floor_divide,
-    "%": lambda x, y: _add(x, _negate(_multiply(y, _floor_divide(x, y)))),
+    "%": lambda x, y: _add(x, _negate(multiply(y, _floor_divide(x, y)))),
     "**": _power,
-    "abs": _absolute,
+    "abs": absolute,
     "clamp": _clamp,
     "floor": lambda x: x.map(np.floor),
     "ceil": lambda x: x.map(np.ceil),
@@ -201,66 +201,3 @@ OF_NUMBERS: dict[str, Callable[..., Interval]] = {
     "log": _log,
 }
 """Each takes intervals of integers or reals."""
-
-
-def listed(*items: Interval) -> Interval:
-    return Interval(tuple(item.lower for item in items), tuple(item.upper for item in items))
-
-
-def _items(size: int, arguments: tuple[Interval, ...]) -> tuple[Any, Interval]:
-    """Of several values or of one list: how many items each row has, and all in one column."""
-    whole = listed(*arguments) if len(arguments) > 1 else arguments[0]
-    (lengths, lower), (_, upper) = spread(whole.lower, size), spread(whole.upper, size)
-    try:
-        items = Interval(lower, upper).map(arithmetic.number)
-    except Fault as fault:
-        raise fault.through(owners(lengths)) from None
-    return lengths, items.map(lambda end: column(end, lengths.sum()))
-
-
-def _monotone(
-    reducer: Callable[..., Value], prepare: Callable[[Interval], Interval] = lambda x: x
-) -> Callable[..., Interval]:
-    def reduced(size: int, *arguments: Interval) -> Interval:
-        lengths, items = _items(size, arguments)
-        return prepare(items).map(lambda end: reducer(size, Lists.packed(end, lengths)))
-
-    return reduced
-
-
-def _sum(size: int, *arguments: Interval) -> Interval:
-    lengths, items = _items(size, arguments)
-    owner = owners(lengths)
-    sums = items.map(lambda end: np.bincount(owner, end, size).astype(end.dtype))
-    sizes = np.nan_to_num(_absolute(items).upper, posinf=0)
-    return outward(sums.lower, sums.upper, EPSILON * lengths * np.bincount(owner, sizes, size))
-
-
-def _product(size: int, *arguments: Interval) -> Interval:
-    lengths, items = _items(size, arguments)
-    starts, result = np.cumsum(lengths) - lengths, around(np.int64(1))
-    for k in range(lengths.max()):
-        factor = items.map(
-            lambda end, k=k: np.where(k < lengths, end.take(starts + k, mode="clip"), 1)
-        )
-        result = _multiply(result, factor)
-    return result
-
-
-def _contains(size: int, x: Interval, members: Interval) -> Interval:
-    lengths, items = _items(size, (members,))
-    found = _equal(x.take(owners(lengths)), items)
-    return found.map(lambda end: lists.some(size, Lists.packed(end, lengths)))
-
-
-OF_LISTS: dict[str, Callable[..., Interval]] = {
-    "list": lambda size, *items: listed(*items),
-    "in": _contains,
-    "min": _monotone(lists.least),
-    "max": _monotone(lists.greatest),
-    "any": _monotone(lists.some, truth),
-    "all": _monotone(lists.every, truth),
-    "sum": _sum,
-    "prod": _product,
-}
-"""Each takes the number of rows first."""

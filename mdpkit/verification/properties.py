@@ -11,9 +11,9 @@ from mdpkit.core.names import describe_value
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
 from mdpkit.language.running.rows import Rows
-from mdpkit.language.running.values import column, take, to_python
+from mdpkit.language.running.values import column, to_python
 from mdpkit.verification.evaluation import Evaluator, Result
-from mdpkit.verification.intervals import Interval
+from mdpkit.verification.intervals import Interval, around
 from mdpkit.verification.queries import STATE
 from mdpkit.verification.report import Refuted, Tally
 from mdpkit.verification.solved import Solved
@@ -30,8 +30,8 @@ def check_property(claim: core.Property, solved: Solved) -> Tally:
         holds, exercised, skipped = _judge(claim, Evaluator(solved, len(states)), states)
         if (refuted := states[exercised & ~holds.upper]).size:
             raise _refutation(claim, solved, int(refuted[0]), by_state)
-        counts = exercised, exercised & ~holds.lower, skipped
-        tally += Tally(claim.name, *(int(mask.sum()) for mask in counts))
+        undecided = exercised & ~holds.lower
+        tally += Tally(claim.name, int(exercised.sum()), int(undecided.sum()), int(skipped.sum()))
     return tally
 
 
@@ -75,16 +75,14 @@ class _Witness(Evaluator):
         super().__init__(solved, 1)
         self.sides: dict[str, Any] = {}
         self._locals: list[str] = []
+        self._best: list[str] = []
 
     def notes(self) -> list[str]:
-        """Six digits, or as many more as tell the numbers apart."""
-        reals = {side for side in self.sides.values() if isinstance(side, float)}
-        digits = next(d for d in range(6, 18) if len({f"{x:.{d}g}" for x in reals}) == len(reals))
-        shown = {
-            text: f"{side:.{min(digits, 12)}g}" if side in reals else describe_value(side)
-            for text, side in self.sides.items()
-        }
-        return [f"`{text}` is {side}" for text, side in shown.items() if text != side]
+        shown = {text: _shown(side) for text, side in self.sides.items()}
+        return [
+            *(f"`{text}` is {side}" for text, side in shown.items() if text != side),
+            *self._best,
+        ]
 
     def compare(self, node: core.Apply, sides: list[Result], rows: Rows) -> Interval:
         result = super().compare(node, sides, rows)
@@ -96,9 +94,9 @@ class _Witness(Evaluator):
     def value(self, node: core.Expression, rows: Rows) -> Result:
         result = super().value(node, rows)
         if isinstance(node, core.Query) and node.term == "optimal":
-            row, state = self._culprit(result, rows), int(rows[STATE][0])
-            self._keep(node.at.text, result.upper, row)
-            self.sides["the best actions"] = tuple(self.solved.solution.best_actions(state))
+            self._keep(node.at.text, result, self._culprit(result, rows))
+            best = self.solved.solution.best_actions(int(rows[STATE][0]))
+            self._best = [f"best here: {', '.join(best[:8])}{', ...' * (len(best) > 8)}"]
         return result
 
     def _culprit(self, holds: Interval, rows: Rows) -> int:
@@ -114,8 +112,20 @@ class _Witness(Evaluator):
         return super()._bind(rows, results)
 
     def _keep(self, text: str, side: Result, row: int) -> None:
-        if isinstance(side, Interval):
-            side = side.take(row)
-            is_real = side.is_numeric and side.lower.dtype.kind == "f"
-            side = side.lower / 2 + side.upper / 2 if is_real else side.upper
-        self.sides[text] = to_python(take(side, row), 1, self.solved.world.program.symbols)[0]
+        box = around(side).take(row)
+        value = to_python(box.upper, 1, self.solved.world.program.symbols)[0]
+        is_real = isinstance(value, float)
+        self.sides[" ".join(text.split())] = (
+            _shortest(float(box.lower), value) if is_real else value
+        )
+
+
+def _shortest(lower: float, upper: float) -> float:
+    """The number between these with the fewest digits, so that all digits shown are right."""
+    middle = lower / 2 + upper / 2
+    rounded = (0.0, *(float(f"{middle:.{digits}g}") for digits in range(1, 18)))
+    return next((number for number in rounded if lower <= number <= upper), middle)
+
+
+def _shown(side: Any) -> str:
+    return describe_value(side).removesuffix(".0")

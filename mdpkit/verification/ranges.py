@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from mdpkit.errors import ModelError
 from mdpkit.language import Model, Parameter
+from mdpkit.language import program as core
 from mdpkit.language.parameters import describe
 
 Setting: TypeAlias = dict[str, Any]
@@ -35,18 +36,21 @@ in the working folder. Drawing bits keeps a seed's meaning fixed, and the folder
 class Ranges:
     """The parameters that have a range and are not `pinned`. A range may depend on earlier ones."""
 
-    def __init__(self, model: Model, pinned: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, pinned: Mapping[str, Any] | None) -> None:
         self._model = model
         world = model.world(pinned)
         described = [describe(world, name) for name in model.program.parameters]
         self.free = [p for p in described if p.range and p.name not in world.given]
         self.fixed = [p for p in described if p not in self.free]
-        self._pinned = {p.name: p.default for p in described if p.name in world.given}
-        self.defaults = {**self._pinned, **{p.name: p.default for p in self.free}}
+        self.pinned = {p.name: p.default for p in described if p.name in world.given}
+        self._dependent = {p.name for p in self.free if _depends_on_others(model.program, p.name)}
+        self.defaults = {**self.pinned, **{p.name: p.default for p in self.free}}
 
-    def parameter(self, name: str, setting: Setting) -> Parameter:
-        """Its range under `setting`."""
-        return describe(self._model.world(setting), name)
+    def under(self, setting: Setting, parameter: Parameter) -> Parameter:
+        """A parameter with the range and the default that `setting` gives it."""
+        if parameter.name not in self._dependent:
+            return parameter
+        return describe(self._model.world(setting), parameter.name)
 
     def is_assumed(self, setting: Setting) -> bool:
         """If an `assume` is itself faulty here, compiling will report that."""
@@ -57,18 +61,27 @@ class Ranges:
     def admits(self, setting: Setting) -> bool:
         """Is it within the ranges and the assumptions?"""
         with suppress(ModelError):
-            if all(_is_inside(self.parameter(p.name, setting)) for p in self.free):
+            if all(_is_inside(setting[p.name], self.under(setting, p)) for p in self.free):
                 return self.is_assumed(setting)
         return False
 
-    def everything(self, most: int) -> list[Setting] | None:
-        """Every setting, if there are at most about `most`."""
+    def plan(self, examples: int, seed: int) -> tuple[list[Setting], bool]:
+        """The settings to try, and whether they are all that there are."""
+        everything = self._everything(max(examples, 1))
+        others = self._corners() + self._draws(examples, seed) if everything is None else everything
+        # With nothing else to try, defaults that break an assumption at least give its error.
+        first = [self.defaults] if self.is_assumed(self.defaults) or not others else []
+        distinct = {repr(setting): setting for setting in (*first, *others)}
+        return list(distinct.values()), everything is not None
+
+    def _everything(self, most: int) -> list[Setting] | None:
+        """Every setting, if there are at most `most`."""
         if any(p.kind not in ("bool", "integer") for p in self.free):
             return None
-        settings = list(islice(self._product(_each_value), max(most, 1) + 1))
-        return list(filter(self.admits, settings)) if len(settings) <= max(most, 1) else None
+        settings = list(islice(self._product(_each_value), most + 1))
+        return list(filter(self.admits, settings)) if len(settings) <= most else None
 
-    def corners(self) -> list[Setting]:
+    def _corners(self) -> list[Setting]:
         if len(self.free) <= _ALL_CORNERS:
             return list(filter(self.admits, self._product(_ends)))
         settings = (
@@ -78,7 +91,7 @@ class Ranges:
         )
         return [setting for each in settings for setting in each if self.admits(setting)]
 
-    def draws(self, count: int, seed: int) -> list[Setting]:
+    def _draws(self, count: int, seed: int) -> list[Setting]:
         """Up to `count` different settings; fewer if the assumptions rarely hold."""
         found: dict[str, Setting] = {}
 
@@ -105,17 +118,16 @@ class Ranges:
         self, options: Callable[..., Iterable[Any]], chosen: Setting | None = None
     ) -> Iterator[Setting]:
         """Each way to give the free parameters, in turn, one of their `options`."""
-        chosen = chosen or self._pinned
+        chosen = chosen or self.pinned
         if len(chosen) == len(self.defaults):
             yield chosen
             return
-        name = self.free[len(chosen) - len(self._pinned)].name
         try:
-            parameter = self.parameter(name, chosen)
+            parameter = self.under(chosen, self.free[len(chosen) - len(self.pinned)])
         except ModelError:
             return
         for option in options(parameter):
-            yield from self._product(options, {**chosen, name: option})
+            yield from self._product(options, {**chosen, parameter.name: option})
 
 
 def bounds(parameter: Parameter) -> tuple[Any, Any]:
@@ -131,6 +143,12 @@ def coarsest_digits(low: float, high: float) -> int:
     return 1 - math.ceil(math.log10(high / 2 - low / 2 or 1) + math.log10(2) - 1e-9)
 
 
+def _depends_on_others(program: core.Program, name: str) -> bool:
+    constant, ends = program.parameters[name]
+    used = core.constants_in([constant.value, ends])
+    return any(other.constant in used for other in program.parameters.values())
+
+
 def _items(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in _items(item)] if isinstance(value, list) else [value]
 
@@ -140,13 +158,14 @@ def _filled(shape: Any, choose: Callable[[Any], Any]) -> Any:
     return [_filled(item, choose) for item in shape] if isinstance(shape, list) else choose(shape)
 
 
-def _is_inside(parameter: Parameter) -> bool:
+def _is_inside(value: Any, parameter: Parameter) -> bool:
     low, high = bounds(parameter)
-    return all(low <= item <= high for item in _items(parameter.default))
+    return all(low <= item <= high for item in _items(value))
 
 
 def _ends(parameter: Parameter) -> list[Any]:
-    return [_filled(parameter.default, lambda _, end=end: end) for end in bounds(parameter)]
+    low, high = bounds(parameter)
+    return [_filled(parameter.default, lambda _: low), _filled(parameter.default, lambda _: high)]
 
 
 def _each_value(parameter: Parameter) -> Iterator[Any]:

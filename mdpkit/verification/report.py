@@ -7,19 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from mdpkit.core.names import describe_value
-from mdpkit.errors import Diagnostic
+from mdpkit.errors import Diagnostic, MdpError
 
 
-class Refuted(Exception):
-    """A check failed under some setting of the parameters; see `Failure`."""
+class Refuted(MdpError):
+    """A claim is false under some setting; `state` and `sides` are those of its `Failure`."""
 
     def __init__(
-        self,
-        finding: Diagnostic,
-        state: dict[str, Any] | None = None,
-        sides: dict[str, Any] | None = None,
+        self, finding: Diagnostic, state: dict[str, Any] | None, sides: dict[str, Any] | None = None
     ) -> None:
-        self.finding = finding
+        super().__init__(finding)
         self.state = state
         self.sides = sides or {}
 
@@ -49,7 +46,7 @@ class Failure:
 class Tally:
     """The cases of one check: for a property, each is a state under a setting.
 
-    Of those `exercised`, the `undecided` are too close to call within the error bounds.
+    Of those `exercised`, the `undecided` are true or false only within the error bounds.
     """
 
     name: str
@@ -75,7 +72,7 @@ class Tally:
         if self.failure:
             return f"failed: {self.name}"
         counts = [_count(self.exercised, "case")]
-        counts += [f"{self.undecided:,} too close to call"] * bool(self.undecided)
+        counts += [f"{self.undecided:,} of them within the error bounds"] * bool(self.undecided)
         counts += [f"{self.skipped:,} skipped"] * bool(self.skipped)
         return f"{self.status}: {self.name} ({', '.join(counts)})"
 

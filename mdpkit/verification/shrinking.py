@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mdpkit.language import Parameter
 from mdpkit.verification.ranges import Ranges, Setting, bounds, coarsest_digits
 
 _MOST_TRIES = 500
@@ -26,16 +27,16 @@ def shrink(ranges: Ranges, setting: Setting, fails: Callable[[Setting], bool]) -
         tried.add(repr(candidate))
         return ranges.admits(candidate) and fails(candidate)
 
+    def improved(setting: Setting, parameter: Parameter) -> Setting | None:
+        values = _simpler(setting[parameter.name], *bounds(ranges.under(setting, parameter)))
+        return next(filter(still_fails, ({**setting, parameter.name: v} for v in values)), None)
+
     before = None
     while setting != before:
         before = setting
-        for name in (parameter.name for parameter in ranges.free):
-            while True:
-                values = _simpler(setting[name], *bounds(ranges.parameter(name, setting)))
-                found = next(filter(still_fails, ({**setting, name: v} for v in values)), None)
-                if found is None:
-                    break
-                setting = found
+        for parameter in ranges.free:
+            while simpler := improved(setting, parameter):
+                setting = simpler
     return setting
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.mdp import MDP
+from mdpkit.core.results import Solution
 from mdpkit.core.rows import EPSILON, owners
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import ModelError
@@ -27,25 +29,34 @@ _CANCELLED = 1e-13
 class Solved:
     """The solver's bounds hold for the stored doubles; these hold for the model as written."""
 
-    def __init__(self, model: Model, params: Mapping[str, Any], objective: str | None) -> None:
-        self.mdp = model.compile(params, objective)
-        self.solution = solve(self.mdp)
+    def __init__(self, model: Model, params: dict[str, Any], objective: str | None) -> None:
+        self.params = params
         self.world = model.world(params)
-        self._recipe = model, params, objective
+        self._model = model
+        self._objective = objective
         self._variants: dict[str, Solved | None] = {}
 
+    @cached_property
+    def mdp(self) -> MDP:
+        return self._model.compile(self.params, self._objective)
+
+    @cached_property
+    def solution(self) -> Solution:
+        return solve(self.mdp)
+
     def variant(self, changes: Mapping[str, Any]) -> Solved | None:
-        """The same with some parameters changed, if there is such a model."""
-        model, params, objective = self._recipe
+        """The same with some parameters changed, if that compiles."""
         if (key := repr(sorted(changes.items()))) not in self._variants:
             limits.VARIANTS.check(len(self._variants) + 1, "a property")
-            changed = {**params, **changes}
-            model.world(changed)  # A value of the wrong kind is the property's fault.
-            try:
-                self._variants[key] = Solved(model, changed, objective)
-            except ModelError:
-                self._variants[key] = None
+            other = Solved(self._model, {**self.params, **changes}, self._objective)
+            self._variants[key] = other if other._compiles() else None
         return self._variants[key]
+
+    def _compiles(self) -> bool:
+        try:
+            return self.mdp.n_states > 0
+        except ModelError:
+            return False
 
     @cached_property
     def rows(self) -> Rows:
@@ -60,7 +71,7 @@ class Solved:
     @cached_property
     def acts(self) -> Mask:
         """By state: whether an action is taken there."""
-        return ~self._bellman.fixed
+        return np.logical_not(self._bellman.fixed)
 
     @cached_property
     def value(self) -> Interval:
@@ -151,7 +162,7 @@ class Solved:
 
 def _sizes(values: Floats) -> Floats:
     """An infinity needs no margin."""
-    return np.nan_to_num(np.abs(values), posinf=0)
+    return np.where(np.isinf(values), 0.0, np.abs(values))
 
 
 def _positions(keys: Keys, wanted: Keys) -> Ints:

@@ -1,0 +1,180 @@
+"""A student's value iteration passes, and each planted bug is caught on a small model."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import mdpkit
+from mdpkit import Average, Discounted, Horizon, MdpError, Reach, Total
+from mdpkit.testing import check_solution, check_solver
+
+EVERY_OBJECTIVE = [Discounted, Total, Horizon, Average, Reach]
+
+
+def action_values(mdp, values, discount=None):
+    discount = mdp.objective.discount if discount is None else discount
+    return mdp.rewards + discount * (mdp.transitions @ values)
+
+
+def best(mdp, q):
+    return (np.minimum if mdp.objective.minimize else np.maximum).reduceat(q, mdp.offsets[:-1])
+
+
+def first_best(mdp, q):
+    signed = mdp.objective.sign * q.round(9)
+    return [signed[mdp.pairs(state)].argmax() for state in range(mdp.n_states)]
+
+
+def iterate(mdp, backup=None, settled=lambda change: abs(change).max() < 1e-10, cap=10**6):
+    backup = backup or (lambda values: best(mdp, action_values(mdp, values)))
+    values = np.zeros(mdp.n_states)
+    for _ in range(cap):
+        values, before = backup(values), values
+        if settled(values - before):
+            break
+    return values
+
+
+def value_iteration(mdp):
+    values = iterate(mdp)
+    return values, first_best(mdp, action_values(mdp, values))
+
+
+def stops_on_the_span(mdp):
+    return iterate(mdp, settled=lambda change: np.ptp(change) < 1e-10)
+
+
+def has_a_silent_cap(mdp):
+    return iterate(mdp, cap=1000)
+
+
+def terminals_keep_earning(mdp):
+    """A terminal state repeats the best reward of the steps that lead into it."""
+    rewards, entering = mdp.rewards.copy(), mdp.transitions.toarray().T > 0
+    for state in np.flatnonzero(mdp.terminal):
+        rewards[mdp.pairs(state)] = mdp.rewards[entering[state]].max()
+    discount = mdp.objective.discount
+    values = iterate(mdp, lambda v: best(mdp, rewards + discount * (mdp.transitions @ v)))
+    return np.where(mdp.terminal, 0, values)
+
+
+def drops_the_discount(mdp):
+    return iterate(mdp, lambda values: best(mdp, action_values(mdp, values, 1)), cap=100)
+
+
+def takes_max_for_min(mdp):
+    return iterate(mdp, lambda v: np.maximum.reduceat(action_values(mdp, v), mdp.offsets[:-1]))
+
+
+def model_in(failure):
+    return mdpkit.loads(str(failure.value).split("\n\n")[1])
+
+
+@pytest.mark.parametrize(
+    ("solver", "options", "wrong"),
+    [
+        (stops_on_the_span, {}, "the value is"),
+        (has_a_silent_cap, {}, "the value is"),
+        (terminals_keep_earning, {}, "the value is"),
+        (drops_the_discount, {}, "the value is"),
+        (takes_max_for_min, {}, "the value is"),
+        # Its ties go to the first action, which may be a free loop.
+        (value_iteration, {"objective": Total(), "rewards": "nonnegative"}, "the policy earns 0,"),
+    ],
+)
+def test_a_planted_bug_is_caught_on_a_small_model(solver, options, wrong):
+    with pytest.raises(AssertionError, match=wrong) as failure:
+        check_solver(solver, **options)
+    mdp = model_in(failure)
+    assert mdp.n_states <= 3
+    assert mdp.n_pairs <= 5
+    with pytest.raises(AssertionError, match=wrong):
+        check_solution(mdp, solver(mdp))
+
+
+def test_a_right_solver_passes():
+    check_solver(value_iteration, examples=40)
+    check_solver(takes_max_for_min, objective=Discounted(0.9), examples=40)
+    check_solver(takes_max_for_min, minimize=False, examples=20)
+
+
+def test_our_own_solver_passes_also_where_values_are_infinite():
+    check_solver(mdpkit.solve, objective=EVERY_OBJECTIVE, finite=False, examples=100)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda s: s.values,
+        lambda s: s.values.tolist(),
+        lambda s: tuple(s.values),
+        lambda s: (s.values, s.policy),
+        lambda s: [s.values.tolist(), s.policy.tolist()],
+        lambda s: (s.values, s.policy, s.iterations),
+        lambda s: (dict(enumerate(s.values)), {k: s.action(k) for k in range(len(s.values))}),
+        lambda s: SimpleNamespace(values=s.values, policy=s.policy),
+    ],
+)
+def test_an_answer_may_take_any_natural_form(pack):
+    check_solver(lambda mdp: pack(mdpkit.solve(mdp)), examples=15, max_states=3)
+
+
+@pytest.mark.parametrize(
+    ("solver", "message"),
+    [
+        (lambda mdp: None, "expected a value for each of the 1 states, not None"),
+        (lambda mdp: np.full(mdp.n_states, np.nan), "the value is nan"),
+        (lambda mdp: np.full(mdp.n_states, np.inf), "the value is inf"),
+        (lambda mdp: {}, "no entry for the state 0"),
+        (lambda mdp: (mdpkit.solve(mdp).values, [7] * mdp.n_states), "no such action|sum to 7"),
+        (lambda mdp: 1 / 0, r"the solver raised ZeroDivisionError"),
+    ],
+)
+def test_a_malformed_answer_fails_and_says_why(solver, message):
+    with pytest.raises(AssertionError, match=message) as failure:
+        check_solver(solver)
+    assert model_in(failure).n_states == 1
+
+
+def test_a_solver_that_fails_only_once_has_failed():
+    offsets = iter([0, 0, 0, 1])
+    with pytest.raises(AssertionError, match="the value is"):
+        check_solver(lambda mdp: mdpkit.solve(mdp).values + next(offsets, 0))
+
+
+@pytest.mark.parametrize("objective", ["total", "average", "horizon(3)", "reach(state == won)"])
+def test_a_worse_policy_fails_under_each_objective(objective):
+    mdp = mdpkit.loads(
+        f"table {{ a lose -> lost; a win -> b; b go -> won reward 1; won go -> b reward "
+        f"{int(objective == 'average')} - {int(objective == 'total')}; won rest -> won; "
+        f"terminal lost }}\nmaximize {objective}"
+    )
+    solution = mdpkit.solve(mdp)
+    check_solution(mdp, solution.values, solution.policy)
+    with pytest.raises(AssertionError, match=r"in state \(state=a\), the policy earns 0,"):
+        check_solution(mdp, solution.values, [0, *solution.policy[1:]])
+
+
+def test_the_tolerance_is_absolute():
+    mdp = mdpkit.loads("table { a go -> a reward 100 }\nmaximize discounted(0.5)")
+    check_solution(mdp, [200 + 5e-7])
+    check_solution(mdp, [200.01], tol=0.1)
+    with pytest.raises(AssertionError, match=r"the value is 200\.000002, but the optimum is 200 "):
+        check_solution(mdp, [200 + 2e-6])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: check_solver(3), "expected a function"),
+        (lambda: check_solver(mdpkit.solve, examples=0), "examples must be"),
+        (lambda: check_solver(mdpkit.solve, objective="total"), "expected an objective"),
+        (lambda: check_solver(mdpkit.solve, rewards="positive"), "rewards must be one of"),
+        (lambda: check_solver(mdpkit.solve, min_states=4, max_states=3), "max_states must be"),
+        (lambda: check_solution("inventory", [0]), "expected an MDP"),
+    ],
+)
+def test_a_bad_argument_is_an_error_and_no_failure(call, message):
+    with pytest.raises(MdpError, match=message):
+        call()
