@@ -63,7 +63,7 @@ def queueing_network(n=99):
 
 
 def contended_channel(packets=400, window=8):
-    """Added after all tuning: a protocol with many variables, which reaches little of its box."""
+    """A protocol with many variables, which reaches little of its box."""
     ours = f"""var left[2]: 0..{packets} = {packets}
         var wait[2]: 0..{window} = 0
         var busy: 0..2 = 0
@@ -95,10 +95,34 @@ def contended_channel(packets=400, window=8):
     return ours, theirs
 
 
+def dice_game(goal=100, turns=250):
+    """Pig against the clock. It was added after all tuning, as a check on that."""
+    ours = f"""var turn: 0..{turns} = 0
+        var banked: 0..{goal} = 0
+        var pot: 0..{goal} = 0
+        action roll {{
+            die ~ uniform(1..6)
+            if die == 1 {{ pot = 0; turn += 1 }} else {{ pot = min(pot + die, {goal} - banked) }}
+        }}
+        action hold when pot > 0 {{ reward pot; banked += pot; pot = 0; turn += 1 }}
+        terminal when turn == {turns} or banked == {goal}
+        maximize total"""
+    faces = " + ".join(f"1/6:(p'=min(p+{die},{goal}-b))" for die in range(2, 7))
+    theirs = f"""mdp
+        formula done = t={turns} | b={goal};
+        module pig t: [0..{turns}]; b: [0..{goal}]; p: [0..{goal}];
+        [roll] !done -> 1/6:(p'=0)&(t'=t+1) + {faces};
+        [hold] !done & p>0 -> (b'=b+p)&(p'=0)&(t'=t+1);
+        endmodule
+        rewards [hold] true: p; endrewards"""
+    return ours, theirs
+
+
 BESIDE_STORM = {
     "slippery grid": slippery_grid,
     "queueing network": queueing_network,
     "contended channel": contended_channel,
+    "dice game": dice_game,
 }
 
 ALONE = {

@@ -142,8 +142,7 @@ def _lookup(node: core.Lookup, rows: Rows) -> Value:
     if not node.formulas:
         return values
     which = node.which.take(lines)
-    groups = group([which], rows.size)
-    for index in np.split(groups.order, np.flatnonzero(groups.leads)[1:]):
+    for index in group([which], rows.size).members:
         if (formula := which[index[0]]) >= 0:
             values[index] = evaluate_as(number, node.formulas[formula], rows.take(index))
     return values

@@ -28,6 +28,11 @@ class Groups(NamedTuple):
         numbers[self.order] = np.cumsum(self.leads) - 1
         return numbers
 
+    @property
+    def members(self) -> list[Ints]:
+        """The rows of each group."""
+        return np.split(self.order, np.flatnonzero(self.leads)[1:])
+
     def sums(self, weights: Any) -> Any:
         ordered = weights.take(self.order)
         return ordered if self.leads.all() else np.bincount(np.cumsum(self.leads), ordered)[1:]

@@ -96,8 +96,12 @@ def item(items: Value, index: Value) -> Value:
         return items.items(items.starts + index)
     if not isinstance(index, np.ndarray):
         return items[index]
-    groups = group([index], len(index))
-    rows = np.split(groups.order, np.flatnonzero(groups.leads)[1:])
+    if len(items) <= 4:
+        picked = items[index[0]]
+        for position, each in enumerate(items):
+            picked = picked if position == index[0] else select(index == position, each, picked)
+        return picked
+    rows = group([index], len(index)).members
     return interleave([take(items[index[each[0]]], each) for each in rows], rows)
 
 
