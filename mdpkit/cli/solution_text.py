@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.cli.terminal import aligned
+from mdpkit.core.grid import ARROWS
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_state, describe_value
 from mdpkit.core.results import Solution
@@ -15,10 +16,6 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import MdpError
 from mdpkit.solvers.explanations import explain_infinities
 
-_ARROWS = {
-    **{"up": "↑", "down": "↓", "left": "←", "right": "→", "stay": "·"},
-    **{"up_left": "↖", "up_right": "↗", "down_left": "↙", "down_right": "↘"},
-}
 _TABLE_ROWS = 40
 _MAP_SIDE = 40
 _MAP_PANELS = 4
@@ -74,9 +71,8 @@ def _labels(solution: Solution, states: Ints) -> Any:
     return solution.mdp.names.labels(solution.mdp.offsets[states] + solution.policy[states])
 
 
-def _numbers(values: Floats, errors: Floats, digits: int) -> list[str]:
-    """A value that its error does not tell from 0 is shown as 0, not as rounding noise."""
-    return [f"{value:.{digits}g}" for value in np.where(np.abs(values) <= errors, 0.0, values)]
+def _numbers(values: Floats, digits: int) -> list[str]:
+    return [f"{value:.{digits}g}" for value in values]
 
 
 def _table(solution: Solution, everything: bool) -> str:
@@ -84,11 +80,11 @@ def _table(solution: Solution, everything: bool) -> str:
     hidden = 0 if everything else max(len(states) - _TABLE_ROWS, 0)
     half = _TABLE_ROWS // 2
     states = np.delete(states, slice(half, half + hidden))
-    columns = {"value": _numbers(solution.values[states], solution.errors[states], 7)}
+    columns = {"value": _numbers(solution.significant_values[states], 7)}
     if solution.bias is not None:
         columns = {
             "gain": columns["value"],
-            "bias": _numbers(solution.bias[states], np.array(1e-9), 7),
+            "bias": _numbers(solution.bias[states].round(9) + 0.0, 7),
         }
     header = [variable.name for variable in mdp.names.variables] or ["state"]
     rows = [
@@ -131,10 +127,10 @@ def _map(solution: Solution, states: Ints) -> str:
     assert grid is not None
     row, col = (variable.codes[states] for variable in mdp.names.variables[:2])
     values, arrows = grid.cells.astype(object), grid.cells.astype(object)
-    values[row, col] = _numbers(solution.values[states], solution.errors[states], 4)
+    values[row, col] = _numbers(solution.significant_values[states], 4)
     for r, c, state, label in zip(row, col, states, _labels(solution, states), strict=True):
         if not mdp.terminal[state]:
-            arrows[r, c] = _ARROWS.get(grid.directions.get(label, ""), label)
+            arrows[r, c] = ARROWS.get(grid.directions.get(label, ""), label)
     left, right = (aligned(cells.tolist(), ">" * cells.shape[1]) for cells in (values, arrows))
     beside = "\n".join(map("      ".join, zip(left.split("\n"), right.split("\n"), strict=True)))
     return beside if len(beside) <= _LINE * len(values) else f"{left}\n\n{right}"

@@ -19,6 +19,8 @@ DIRECTIONS = {
 }
 """The change of row and column that each direction makes."""
 
+ARROWS = dict(zip(DIRECTIONS, "↑↓←→↖↗↙↘·", strict=True))
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.core.grid import DIRECTIONS
+from mdpkit.core.grid import ARROWS
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_value
 from mdpkit.core.results import Evaluation, Solution
@@ -18,7 +18,6 @@ from mdpkit.core.types import Ints
 
 _ROWS = 20
 _MAP_SIDE = 25
-_ARROWS = dict(zip(DIRECTIONS, "↑↓←→↖↗↙↘·", strict=True))
 
 
 def model_html(mdp: MDP) -> str:
@@ -46,7 +45,7 @@ def result_html(result: Evaluation) -> str:
         states = owners(mdp.offsets)
         pairs = np.flatnonzero(result.action_values.best & ~mdp.terminal[states])
         for state, label in zip(states[pairs], mdp.names.labels(pairs), strict=True):
-            texts[state] += _ARROWS.get(grid.directions.get(label, ""), f" {label} ")
+            texts[state] += ARROWS.get(grid.directions.get(label, ""), f" {label} ")
     cells = grid.cells.astype(object)
     for row, col, text in zip(*(v.codes for v in mdp.names.variables), texts, strict=False):
         cells[row, col] = text if cells[row, col] == "." else f"{cells[row, col]}  {text}"

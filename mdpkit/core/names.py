@@ -90,7 +90,7 @@ class Names:
 
     def index(self, state: Mapping[str, Any]) -> int:
         """The number of the state with these variables, by bisection. `{}` is `end`."""
-        if not state and self.end is not None:
+        if not state and self.variables and self.end is not None:
             return self.end
         self._check_variables(state)
         low, high = 0, len(self.variables[0].codes) if self.variables else 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -53,16 +54,14 @@ class Tolerance:
     def between(self, least: float, most: float) -> tuple[float, float]:
         """The extremes of the allowance over values from `least` to `most`."""
         smallest, largest = max(least, -most, 0.0), max(-least, most)
-        floors = (
-            (self.floor,) * 2
-            if np.isscalar(self.floor)
-            else (np.min(self.floor), np.max(self.floor))
-        )
-        low, high = (
-            max(floor, self.relative * min(size, 1.0), ROUNDING * size)
-            for floor, size in zip(floors, (smallest, largest), strict=True)
-        )
+        floors = self._floor_range
+        low = max(floors[0], self.relative * min(smallest, 1.0), ROUNDING * smallest)
+        high = max(floors[1], self.relative * min(largest, 1.0), ROUNDING * largest)
         return low, high
+
+    @cached_property
+    def _floor_range(self) -> tuple[float, float]:
+        return float(np.min(self.floor)), float(np.max(self.floor))
 
 
 def excess(problem: Problem, values: Floats, errors: Floats, tol: float) -> float:

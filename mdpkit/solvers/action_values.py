@@ -56,7 +56,7 @@ def _unbeaten(problem: Problem, q: Floats, margins: Floats) -> Mask:
 
 
 def _unbeaten_in_bias(problem: Problem, solution: Solution, keep_gain: Mask) -> Mask:
-    """Most actions keep the gain, since one step is nothing in the long run; the bias ranks those."""
+    """Most actions keep the gain, as one step is nothing in the long run; the bias ranks those."""
     assert solution.bias is not None
     bias = solution.mdp.objective.sign * solution.bias
     doubt = np.full(len(bias), 100 * solution.error_bound + 1e-9 * np.abs(bias).max())

@@ -116,7 +116,8 @@ def has_stages(mdp: MDP, policy: Any) -> bool:
         return False
     if not isinstance(mdp.objective, Horizon) or mdp.objective.n != planned.n:
         raise MdpError(
-            f"this solution is a plan for {planned.n} steps, but the objective is `{mdp.objective}`; "
+            f"this solution is a plan for {planned.n} steps, "
+            f"but the objective is `{mdp.objective}`; "
             "to keep to its first policy, pass `solution.policy`"
         )
     return True
@@ -144,7 +145,7 @@ def _job(
         raise MdpError(Diagnostic(message, help=f"use {' or '.join(usable)}"))
     if real_number("tol", tol) == 0:
         raise MdpError("tol must be above 0")
-    job = Job(method, float(tol))
+    job = Job(mdp.n_states, method, float(tol))
     if max_iterations is not None:
         job.max_iterations = whole_number("max_iterations", max_iterations, 1)
     if time_limit is not None:

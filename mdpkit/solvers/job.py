@@ -20,8 +20,9 @@ class Stopped(Exception):
 
 @dataclass
 class Job:
-    """`preferred` masks the pairs of the user's model that policy iteration starts from."""
+    """The user's model has `n_states`, and policy iteration starts from its `preferred` pairs."""
 
+    n_states: int = 0
     method: str = "auto"
     tol: float = 1e-6
     max_iterations: float = math.inf
@@ -35,7 +36,9 @@ class Job:
 
     def aside(self, activity: str = "proving the bound") -> Job:
         """A job for work beside the method's own: it shares the deadline, but is not counted."""
-        return Job(tol=self.tol, deadline=self.deadline, activity=activity, is_aside=True)
+        return Job(
+            self.n_states, tol=self.tol, deadline=self.deadline, activity=activity, is_aside=True
+        )
 
     def using(self, method: str) -> None:
         if method not in self.methods_used:
@@ -48,8 +51,12 @@ class Job:
     def spend(self, iterations: int, values: Floats | None, done: float | None = None) -> None:
         """Count iterations that are about to be run, if the limits leave room for them."""
         if self.iterations + iterations > self.max_iterations:
-            raise Stopped(f"max_iterations={self.max_iterations} was reached", values)
+            raise self.stopped(f"max_iterations={self.max_iterations} was reached", values)
         if time.monotonic() > self.deadline:
-            raise Stopped("the time limit was reached", None if self.is_aside else values)
+            raise self.stopped("the time limit was reached", values)
         self.iterations += iterations
         progress.report(self.activity, done)
+
+    def stopped(self, reason: str, values: Floats | None) -> Stopped:
+        """The values of a job aside are those of some other problem, so they are not passed on."""
+        return Stopped(reason, None if self.is_aside else values)

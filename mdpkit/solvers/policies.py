@@ -65,7 +65,8 @@ def _by_pair(mdp: MDP, table: Floats) -> Floats:
     if (wrong := np.flatnonzero((counts != table.shape[1]) & ~mdp.terminal)).size:
         state = mdp.names.describe(wrong[0])
         raise MdpError(
-            f"the policy has {table.shape[1]} columns, but state {state} has {counts[wrong[0]]} actions"
+            f"the policy has {table.shape[1]} columns, "
+            f"but state {state} has {counts[wrong[0]]} actions"
         )
     return table[np.arange(table.shape[1]) < counts[:, None]]
 
@@ -119,5 +120,8 @@ def _from_answers(mdp: MDP, answer_for: Callable[[int], Any]) -> Policy:
 def _no_such_action(mdp: MDP, state: int, action: str) -> MdpError:
     labels = mdp.actions(state)
     hint = did_you_mean(action, labels) or f"its actions count from 0 to {len(labels) - 1}"
-    message = f"the policy takes `{action}` in state {mdp.names.describe(state)}, which has no such action"
+    message = (
+        f"the policy takes `{action}` in state {mdp.names.describe(state)}, "
+        "which has no such action"
+    )
     return MdpError(Diagnostic(message, help=hint))

@@ -17,7 +17,9 @@ from mdpkit.solvers.problem import Problem, sign_of
 def pose(mdp: MDP) -> Problem:
     """It shares the model's arrays. Its values are the model's times the objective's sign."""
     objective, matrix = mdp.objective, mdp.transitions
-    rows = Rows(mdp.offsets, matrix.indptr, matrix.indices, matrix.data, is_large(mdp.n_pairs, matrix.nnz))
+    rows = Rows(
+        mdp.offsets, matrix.indptr, matrix.indices, matrix.data, is_large(mdp.n_pairs, matrix.nnz)
+    )
     if isinstance(objective, Reach):
         rewards, fixed = np.zeros(mdp.n_pairs), mdp.terminal | objective.target
         prizes, sign = np.where(objective.target, objective.sign, 0.0), int(objective.sign)

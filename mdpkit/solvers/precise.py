@@ -185,7 +185,7 @@ class _Equation:
     room: Decimal
 
     def leaving(self) -> Decimal:
-        # A sum rather than one minus the chance of staying: nothing cancels, however near 1 that is.
+        # A sum, not one minus the chance of staying: nothing cancels, however near 1 it is.
         return sum(self.chances.values(), self.exit)
 
     def solve(self, earned: Decimal, values: Decimals) -> Decimal:

@@ -70,7 +70,7 @@ class Problem:
         rows = self.rows
         if self.n_free > 0.99 * self.n_states:
             return ~rows.mask(members(rows.offsets, np.flatnonzero(self.fixed)))
-        return rows.by_pair(~self.fixed)
+        return ~rows.by_pair(self.fixed)
 
     @cached_property
     def payoffs(self) -> tuple[float, float]:
@@ -153,10 +153,14 @@ class Problem:
             errors += self.reward_errors[pairs]
         return gaps, errors
 
-    def shaped(self, potential: Floats) -> Problem:
-        """The problem whose values are these less `potential`, with the same best policies."""
-        pairs = np.arange(self.rows.n_pairs, dtype=np.int32)
-        gaps, errors = self.gaps(potential, pairs, self.rows.owners)
+    def all_gaps(self, values: Floats) -> tuple[Floats, Floats]:
+        return self.gaps(values, np.arange(self.rows.n_pairs, dtype=np.int32), self.rows.owners)
+
+    def shaped(self, potential: Floats, doubts: Floats | None = None) -> Problem:
+        """The problem whose values are these less a potential, which is known within `doubts`."""
+        gaps, errors = self.all_gaps(potential)
+        if doubts is not None:
+            errors += self.rows.by_pair(doubts) + self.rows.matrix @ doubts
         prizes = np.where(self.fixed, self.prizes - potential, 0.0)
         return replace(self, rewards=gaps, reward_errors=errors, prizes=prizes)
 
@@ -197,14 +201,16 @@ class Problem:
         rows = self.rows
         if len(pairs) == rows.n_pairs:
             return self, pairs
-        counts = np.bincount(rows.owners[pairs] if states is None else states, minlength=rows.n_states)
+        counts = np.bincount(
+            rows.owners[pairs] if states is None else states, minlength=rows.n_states
+        )
         if not counts.all():
             firsts = rows.offsets[:-1][counts == 0]
             pairs = np.insert(pairs, pairs.searchsorted(firsts), firsts)
         return self.taking(pairs, offsets_of(np.maximum(counts, 1))), pairs
 
     def among(self, states: Ints, values: Floats) -> Problem:
-        """The problem of `states`, in that order. Where they can lead follows, fixed at `values`."""
+        """The problem of `states`, in that order. Their exits follow, fixed at `values`."""
         counts = self.rows.offsets[states + 1] - self.rows.offsets[states]
         pairs = members(self.rows.offsets, states)
         inner = self.rows_of(pairs, offsets_of(counts))

@@ -19,9 +19,10 @@ import numpy as np
 
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.accuracy import SIX_DIGITS, Tolerance, excess
+from mdpkit.solvers.accuracy import SIX_DIGITS, TINY, Tolerance, excess
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
+from mdpkit.solvers.methods.ordering import acyclic_order
 from mdpkit.solvers.problem import Answer, Problem
 
 
@@ -119,7 +120,13 @@ def unproven(problem: Problem, values: Floats) -> Answer:
 
 
 def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
-    """Weights that cost nothing to find. Where every step costs, the cost to come falls."""
+    """Weights that cost next to nothing to find."""
+    if (order := acyclic_order(problem)) is not None:
+        # A state's place in the order falls with every move, and its size does not rise.
+        places = np.zeros(problem.n_states)
+        places[order] = np.arange(1, len(order) + 1)
+        yield places * (np.abs(values) + TINY) if problem.sign else places
+    # Where every step costs, the cost to come falls.
     if problem.n_free < problem.n_states and problem.sign < 0 and not problem.prizes.any():
         yield np.where(problem.fixed, 0.0, -values)
     if problem.discount < 1:

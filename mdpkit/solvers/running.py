@@ -21,18 +21,18 @@ def needs_compiling(rows: Rows) -> bool:
 
 
 def run_loop(loop: Callable[..., T], compiled: bool, *arguments: Any) -> T:
-    """Run `loop`, on numbers, arrays and tuples of them. It may call its module's private functions.
+    """Run `loop`, on numbers, arrays and tuples of them. It may call its module's helpers.
 
     Compiled, it sees int32 arrays as unsigned, which spares numba's wrap-around test.
     """
     if compiled:
-        return _compile(loop)(*_convert(_unsigned, arguments))
-    return loop(*_convert(memoryview, arguments))
+        loop = _compile(loop)
+    return loop(*_convert(_unsigned if compiled else memoryview, arguments))
 
 
 def run_over(loop: Callable[..., T], rows: Rows, *arguments: Any) -> T:
     """Run a loop that goes over all of `rows` in one call."""
-    return interruptible(rows.size, run_loop, loop, needs_compiling(rows), *arguments)
+    return interruptible(rows.size, lambda: run_loop(loop, needs_compiling(rows), *arguments))
 
 
 def _convert(view: Callable[[Any], Any], value: Any) -> Any:
@@ -46,7 +46,7 @@ def _unsigned(array: Any) -> Any:
 
 
 @cache
-def _compile(loop: Callable[..., T]) -> Callable[..., T]:
+def _compile(loop: Callable[..., Any]) -> Callable[..., Any]:
     from mdpkit.core.jit import allow_in_kernels, kernel
 
     for name, helper in list(loop.__globals__.items()):

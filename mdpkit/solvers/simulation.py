@@ -13,6 +13,7 @@ from mdpkit.core.arguments import whole_number
 from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Average, Horizon, Reach
 from mdpkit.core.outcomes import running_sums
+from mdpkit.core.statistics import margin_of_error
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.solvers.api import check_model, has_stages
@@ -45,14 +46,12 @@ class Episodes(Tabular):
     @property
     def interval(self) -> tuple[float, float]:
         """A 95% confidence interval for the mean return: Wilson's for `Reach`, else Student's."""
-        from scipy.special import stdtrit
-
         n, mean = len(self.returns), self.mean
         if isinstance(self.mdp.objective, Reach):
             centre = (n * mean + _Z**2 / 2) / (n + _Z**2)
             radius = _Z * np.sqrt(n * mean * (1 - mean) + _Z**2 / 4) / (n + _Z**2)
             return max(float(centre - radius), 0.0), min(float(centre + radius), 1.0)
-        radius = stdtrit(n - 1, 0.975) * self.returns.std(ddof=1) / np.sqrt(n) if n > 1 else np.inf
+        radius = margin_of_error(self.returns) if n > 1 else np.inf
         return float(mean - radius), float(mean + radius)
 
     def columns(self) -> Columns:
@@ -136,21 +135,14 @@ def _walk(
 ) -> int:
     """Run episodes from `first` while `uniforms` last, and return the first that is unfinished."""
 
-    def draw(offsets: Ints, cumulative: Floats, row: int, uniform: float) -> int:
-        low, high = offsets[row] + 0, offsets[row + 1] - 1
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if cumulative[middle] <= uniform else (low, middle)
-        return low
-
     states, returns, weights, lengths = episodes
     used = 0
     for episode in range(first, len(states)):
         while lengths[episode] < until and not ends[states[episode]]:
             if used == len(uniforms):
                 return episode
-            pair = choosing[2][draw(choosing[0], choosing[1], states[episode], uniforms[used])]
-            outcome = draw(landing[0], landing[1], pair, uniforms[used + 1])
+            pair = choosing[2][_draw(choosing[0], choosing[1], states[episode], uniforms[used])]
+            outcome = _draw(landing[0], landing[1], pair, uniforms[used + 1])
             used += 2
             states[episode] = landing[2][outcome]
             returns[episode] += weights[episode] * landing[3][outcome]
@@ -158,3 +150,12 @@ def _walk(
             weights[episode] *= discount if weights[episode] > 1e-290 else 0.0
             lengths[episode] += 1
     return len(states)
+
+
+def _draw(offsets: Ints, cumulative: Floats, row: int, uniform: float) -> int:
+    low: int = offsets[row] + 0
+    high = offsets[row + 1] - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if cumulative[middle] <= uniform else (low, middle)
+    return low

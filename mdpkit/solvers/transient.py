@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.rows import EPSILON, members
+from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.solvers import precise
 from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_acceptable
@@ -36,12 +36,6 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
     """The optimum within the job's tolerance, or as near as doubles get, or a failure."""
     if problem.n_free == 0:
         return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.free_pairs)
-    if problem.large and problem.n_free < problem.n_states / 2:
-        return _compactly(problem, job)
-    return _solve(problem, job)
-
-
-def _solve(problem: Problem, job: Job) -> Answer:
     try:
         answer = _in_doubles(problem, job)
         if not is_acceptable(problem, answer.values, answer.errors, job.tol):
@@ -55,27 +49,13 @@ def _solve(problem: Problem, job: Job) -> Answer:
     return replace(answer, iterates=tuple(iterates))
 
 
-def _compactly(problem: Problem, job: Job) -> Answer:
-    """Where the graph has settled most states, solve a copy of the others alone."""
-    states = np.flatnonzero(~problem.fixed).astype(np.int32)
-    pairs = members(problem.rows.offsets, states)
-
-    def lift(answer: Answer) -> Answer:
-        values, errors = problem.prizes.copy(), np.zeros(problem.n_states)
-        values[states], errors[states] = answer.values[: len(states)], answer.errors[: len(states)]
-        choices = problem.rows.mask(pairs[answer.choices[: len(pairs)]])
-        return replace(answer, values=values, errors=errors, choices=choices)
-
-    return _solve(problem.among(states, problem.prizes), job).lifted(lift)
-
-
 def _in_doubles(problem: Problem, job: Job) -> Answer:
     level = job.tol / 4 * max(1 - problem.discount, 1 / _LIKELY_STEPS)
-    values: Floats | None = None
+    start: Floats | None = None
     for _ in range(_ROUNDS):
-        slack = Tolerance.of(problem, level, values)
-        values = improve(problem, values, slack, job)
-        if is_worth_polishing(problem, values, job.tol):
+        slack = Tolerance.of(problem, level, start)
+        values = improve(problem, start, slack, job)
+        if is_worth_polishing(problem, values, job):
             level = min(level, EXACT)
             slack = Tolerance.of(problem, level, values)
             values = polish(problem, values, slack, job)
@@ -88,7 +68,7 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
             return answer
         if level <= EXACT or _is_rounding(slack, values, answer.errors, job.tol):
             break
-        level /= 4 * max(factor, 1) if factor < np.inf else 1e3
+        start, level = values, level / (4 * max(factor, 1) if factor < np.inf else 1e3)
     if not evidence.covers(answer.errors):
         answer = unproven(problem, values)
     refined = _refined(evidence, job)

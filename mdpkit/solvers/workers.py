@@ -29,7 +29,10 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 
 
 def in_parts(
-    task: Callable[[int, int], T], size: int, work: int, work_before: Callable[[int], int] | None = None
+    task: Callable[[int, int], T],
+    size: int,
+    work: int,
+    work_before: Callable[[int], int] | None = None,
 ) -> list[T]:
     """`task(first, stop)` for consecutive parts of `range(size)`, which touch `work` nonzeros.
 
@@ -40,7 +43,9 @@ def in_parts(
     threads = min(thread_count(), work // _WORK_PER_THREAD)
     count = threads * (1 + work // (threads * 4 * _WORK_PER_CALL))
     cuts = [
-        bisect_left(range(size), work * part // count, key=work_before) if work_before else size * part // count
+        bisect_left(range(size), work * part // count, key=work_before)
+        if work_before
+        else size * part // count
         for part in range(count)
     ]
     parts = list(pairwise([*cuts, size]))
@@ -54,7 +59,7 @@ def in_parts(
 
 def together(work: int, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """The results of two independent calls, made side by side if they are worth a thread."""
-    if work < _WORK_PER_THREAD or thread_count() == 1:
+    if work < 2 * _WORK_PER_THREAD or thread_count() == 1:
         return first(), second()
     future = _start(first)
     other = second()

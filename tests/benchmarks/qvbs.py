@@ -46,14 +46,22 @@ def matrices(model):
                     ("choice-to-branches", "i8"),
                 ]
             )
-    counts = np.diff(model.nondeterministic_choice_indices) if model.is_nondeterministic_model else 1
+    counts = (
+        np.diff(model.nondeterministic_choice_indices) if model.is_nondeterministic_model else 1
+    )
     states = np.repeat(np.arange(model.nr_states), counts)
     return sp.csr_array((data, indices, indptr), (len(states), model.nr_states)), states
 
 
 def satisfying(model, formula):
     mask = np.zeros(model.nr_states, bool)
-    mask[list(stormpy.model_checking(model, stormpy.logic.Property("", formula, set())).get_truth_values_vector())] = True
+    mask[
+        list(
+            stormpy.model_checking(
+                model, stormpy.logic.Property("", formula, set())
+            ).get_truth_values_vector()
+        )
+    ] = True
     return mask
 
 
@@ -92,7 +100,9 @@ def race(folder, instance):
     seconds, solution = median_time(ours(lambda: MDP.from_pairs(*arrays, **options)), repeats=3)
     check(solution, instance["value"])
     sound = stormpy.environments.sound()
-    storm, _ = median_time(lambda: (lambda: stormpy.model_checking(model, query, environment=sound), id), repeats=3)
+    storm, _ = median_time(
+        lambda: (lambda: stormpy.model_checking(model, query, environment=sound), id), repeats=3
+    )
     constants = " ".join(f"{name}={value}" for name, value in instance["constants"].items())
     name = f"{Path(instance['file']).stem} {constants}".strip()
     row(name, f"`{instance['property']}`", f"{model.nr_states:,}", storm, seconds, storm / seconds)

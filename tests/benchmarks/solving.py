@@ -43,16 +43,30 @@ VARIATIONS = [
     ("grid 450, 0.995, shuffled", lambda: grid(450, 0.995, seed=3).shuffled(), [STORM_TOPOLOGICAL]),
     ("grid 600, 0.9", lambda: grid(600, 0.9, seed=5), [STORM_TOPOLOGICAL, QUANTECON_MPI]),
     ("garnet 40,000, 5 by 20, 0.95", lambda: garnet(40_000, 5, 20, 0.95, seed=2), [QUANTECON_MPI]),
-    ("forest 400,000, 0.99, shuffled", lambda: forest(400_000, 0.99).shuffled(), [QUANTECON_MPI, QUANTECON_PI]),
-    ("inventory 350, 0.95, shuffled", lambda: inventory(350, 0.95).shuffled(), [QUANTECON_PI, QUANTECON_MPI]),
-    ("queue 250, 0.995, shuffled", lambda: queue(250, 0.995).shuffled(), [STORM_PI, QUANTECON_MPI, QUANTECON_PI]),
+    (
+        "forest 400,000, 0.99, shuffled",
+        lambda: forest(400_000, 0.99).shuffled(),
+        [QUANTECON_MPI, QUANTECON_PI],
+    ),
+    (
+        "inventory 350, 0.95, shuffled",
+        lambda: inventory(350, 0.95).shuffled(),
+        [QUANTECON_PI, QUANTECON_MPI],
+    ),
+    (
+        "queue 250, 0.995, shuffled",
+        lambda: queue(250, 0.995).shuffled(),
+        [STORM_PI, QUANTECON_MPI, QUANTECON_PI],
+    ),
 ]
 
 
 def reference(work, objective=None):
     solution = mdpkit.solve(work.mdp(objective), tol=1e-8)
     if objective is None:
-        backup = np.maximum.reduceat(work.R + work.discount * (work.P @ solution.values), work.offsets[:-1])
+        backup = np.maximum.reduceat(
+            work.R + work.discount * (work.P @ solution.values), work.offsets[:-1]
+        )
         assert np.abs(backup - solution.values).max() <= 1e-9
     return solution
 
@@ -68,7 +82,10 @@ def race(name, work, rivals, objective=None, **options):
         if np.abs(values - truth.values).max() <= peers.TOL + truth.error_bound:
             times[rival] = time
         else:
-            print(f"{rival} is off by {np.abs(values - truth.values).max():.1e} on {name}", file=sys.stderr)
+            print(
+                f"{rival} is off by {np.abs(values - truth.values).max():.1e} on {name}",
+                file=sys.stderr,
+            )
     fastest = min(times, key=times.get)
     row(name, f"{work.P.nnz:,}", fastest, times[fastest], seconds, times[fastest] / seconds)
     return times[fastest] / seconds
@@ -123,8 +140,13 @@ def evaluate():
     for name, build, _ in SUMS:
         work = build()
         solving, solution = median_time(ours(work.mdp), budget=1)
-        evaluating, result = median_time(ours(work.mdp, mdpkit.evaluate, policy=solution.policy), budget=1)
-        assert np.abs(result.values - solution.values).max() <= result.error_bound + solution.error_bound
+        evaluating, result = median_time(
+            ours(work.mdp, mdpkit.evaluate, policy=solution.policy), budget=1
+        )
+        assert (
+            np.abs(result.values - solution.values).max()
+            <= result.error_bound + solution.error_bound
+        )
         row(name, solving, evaluating)
 
 

@@ -41,7 +41,9 @@ def test_policy_iteration_improves_jacks_policy_four_times():
     options = {"initial_policy": lambda _: "move(0)", "keep_iterates": True}
     solution = mdpkit.solve(mdp, method="policy-iteration", **options)
     assert len(solution.iterates) == 5
-    assert solution.iterates[0].values == pytest.approx(mdpkit.evaluate(mdp, lambda _: "move(0)").values)
+    assert solution.iterates[0].values == pytest.approx(
+        mdpkit.evaluate(mdp, lambda _: "move(0)").values
+    )
 
 
 def test_policy_iteration_copes_with_a_first_policy_that_never_ends():
@@ -65,7 +67,10 @@ def test_a_limit_raises_with_bounds_that_hold(objective, size):
 def test_every_method_heeds_the_limits(method):
     mdp = grid(70, 0.999).mdp()
     values = mdpkit.solve(mdp).values
-    for limit, words in [({"time_limit": 0}, "time limit"), ({"max_iterations": 1}, "max_iterations")]:
+    for limit, words in [
+        ({"time_limit": 0}, "time limit"),
+        ({"max_iterations": 1}, "max_iterations"),
+    ]:
         with pytest.raises(SolveError, match=words) as caught:
             mdpkit.solve(mdp, method=method, **limit)
         assert ((caught.value.lower <= values) & (values <= caught.value.upper)).all()
@@ -97,7 +102,9 @@ def test_a_bad_option_is_named(forest, options, words):
 
 
 def test_a_method_that_does_not_apply_names_one_that_does(forest):
-    with pytest.raises(MdpError, match=r"(?s)does not apply to `maximize horizon\(3\)`.*value-iteration"):
+    with pytest.raises(
+        MdpError, match=r"(?s)does not apply to `maximize horizon\(3\)`.*value-iteration"
+    ):
         mdpkit.solve(forest.with_objective(Horizon(3)), method="policy-iteration")
 
 
@@ -110,8 +117,8 @@ def test_results_are_frozen_and_pickle(forest):
 
 
 def test_the_bias_is_the_policys_own():
-    text = "table { a slow -> b cost 5; a fast -> b cost 1; b go -> c; c go -> b reward 4 }\nmaximize average"
-    mdp = mdpkit.loads(text)
+    rows = "a slow -> b cost 5; a fast -> b cost 1; b go -> c; c go -> b reward 4"
+    mdp = mdpkit.loads(f"table {{ {rows} }}; maximize average")
     solution = mdpkit.solve(mdp)
     assert solution.best_actions(state="a") == ["fast"]
     exact = oracle.bias(*oracle.policy_chain(mdp, solution.policy))
@@ -174,12 +181,21 @@ def test_a_bad_policy_is_named(forest, policy, words):
 
 
 @pytest.mark.parametrize(
-    "objective", ["maximize total", "maximize discounted(0.9)", "maximize horizon(30, final=col)", 'maximize reach(at("G"))']
+    "objective",
+    [
+        "maximize total",
+        "maximize discounted(0.9)",
+        "maximize horizon(30, final=col)",
+        'maximize reach(at("G"))',
+    ],
 )
 def test_simulation_agrees_with_the_value(objective):
     mdp = mdpkit.load("frozen_lake", objective=objective)
     solution = mdpkit.solve(mdp)
-    for policy, value in [(solution, solution.start_value), ("uniform", mdpkit.evaluate(mdp, "uniform").start_value)]:
+    for policy, value in [
+        (solution, solution.start_value),
+        ("uniform", mdpkit.evaluate(mdp, "uniform").start_value),
+    ]:
         run = mdpkit.simulate(mdp, policy, episodes=3000)
         low, high = run.interval
         assert abs(run.mean - value) < high - low < 0.15
@@ -194,6 +210,9 @@ def test_an_average_is_simulated_and_truncation_is_recorded(forest):
 
 
 def test_a_seed_fixes_the_episodes(forest):
-    first, again, other = (mdpkit.simulate(forest, "uniform", episodes=9, max_steps=9, seed=seed).returns for seed in (1, 1, 2))
+    first, again, other = (
+        mdpkit.simulate(forest, "uniform", episodes=9, max_steps=9, seed=seed).returns
+        for seed in (1, 1, 2)
+    )
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)

@@ -35,43 +35,93 @@ def two_ladders(rungs, objective):
 TRAPS = {
     "a free loop ties with the exit": (table("a wait -> a; a go -> done reward 2"), 2, "go"),
     "a free loop ties with a free exit": (table("a wait -> a; a go -> done"), 0, "go"),
-    "a free loop beats the exit": (table("a go -> done cost 2; a wait -> a", "minimize total"), 0, "wait"),
+    "a free loop beats the exit": (
+        table("a go -> done cost 2; a wait -> a", "minimize total"),
+        0,
+        "wait",
+    ),
     "each state of a free cycle has an exit": (
-        table("b back -> a; b go -> done reward 1; a on -> b; a go -> done reward 1"), 1, "go"),
+        table("b back -> a; b go -> done reward 1; a on -> b; a go -> done reward 1"),
+        1,
+        "go",
+    ),
     "a mixed cycle loses": (
-        table("a quit -> done reward 1; a on -> b reward 5; b back -> a cost 6; b quit -> done cost 2"), 3, "on"),
+        table(
+            "a quit -> done reward 1; a on -> b reward 5; b back -> a cost 6; b quit -> done cost 2"
+        ),
+        3,
+        "on",
+    ),
     "a mixed cycle barely gains": (
-        table("a quit -> done reward 9; a on -> b reward 1.000000001; b back -> a cost 1"), inf, "on"),
+        table("a quit -> done reward 9; a on -> b reward 1.000000001; b back -> a cost 1"),
+        inf,
+        "on",
+    ),
     "a cycle is zero but for rounding": (
-        table("a on -> b reward 0.1; b on -> c reward 0.2; c on -> a cost 0.3; a quit -> done reward 5"), 5, "quit"),
+        table(
+            "a on -> b reward 0.1; b on -> c reward 0.2; c on -> a cost 0.3;a quit -> done reward 5"
+        ),
+        5,
+        "quit",
+    ),
     "rewards cancel and the sum converges": (
-        table("a go -> a prob 0.5 reward 1; a go -> b prob 0.5 reward 1; a quit -> done reward 0.5;"
-              "b go -> a prob 0.5 cost 1; b go -> b prob 0.5 cost 1"), 1, "go"),
+        table(
+            "a go -> a prob 0.5 reward 1; a go -> b prob 0.5 reward 1;"
+            "a quit -> done reward 0.5;"
+            "b go -> a prob 0.5 cost 1; b go -> b prob 0.5 cost 1"
+        ),
+        1,
+        "go",
+    ),
     "a trap is rare but unavoidable": (
-        table("a go -> done prob 1 - 1e-15 reward 1; a go -> b prob 1e-15; b sit -> b cost 1e-12"), -inf, "go"),
+        table("a go -> done prob 1 - 1e-15 reward 1; a go -> b prob 1e-15;b sit -> b cost 1e-12"),
+        -inf,
+        "go",
+    ),
     "a loop pays": (table("a exit -> done reward 7; a loop -> a reward 1e-9"), inf, "loop"),
     "the first policy never ends": (table("a stay -> a cost 1; a exit -> done cost 1"), -1, "exit"),
     "the first backups are all equal": (
-        table("a go -> a reward 2; b go -> b reward 2", "maximize discounted(0.875)"), 16, "go"),
+        table("a go -> a reward 2; b go -> b reward 2", "maximize discounted(0.875)"),
+        16,
+        "go",
+    ),
     "the discount is nearly 1": (
         table("a go -> b reward 1; b go -> a", "maximize discounted(1 - 2 ** -40)"),
-        1 / (1 - (1 - Fraction(1, 2**40)) ** 2), "go"),
-    "the average is periodic": (table("a go -> b; b go -> c; c go -> a reward 6", "maximize average"), 2, "go"),
+        1 / (1 - (1 - Fraction(1, 2**40)) ** 2),
+        "go",
+    ),
+    "the average is periodic": (
+        table("a go -> b; b go -> c; c go -> a reward 6", "maximize average"),
+        2,
+        "go",
+    ),
     "the average has several chains": (
-        table("a rest -> a reward 1; a cash -> done reward 999; a bet -> b prob 0.5; a bet -> done prob 0.5;"
-              "b go -> c; c go -> b reward 8", "maximize average"), 2, "bet"),
+        table(
+            "a rest -> a reward 1; a cash -> done reward 999;"
+            "a bet -> b prob 0.5; a bet -> done prob 0.5;"
+            "b go -> c; c go -> b reward 8",
+            "maximize average",
+        ),
+        2,
+        "bet",
+    ),
     "the value is far below the tolerance": (
         "var x: 0..4 = 0\naction bad { chance { 1e-20: x += 1; else: stop } }\n"
-        "action good { chance { 3e-20: x += 1; else: stop } }\nterminal when x == 4\nmaximize reach(x == 4)",
-        Fraction(3e-20) ** 4, "good"),
+        "action good { chance { 3e-20: x += 1; else: stop } }\n"
+        "terminal when x == 4\nmaximize reach(x == 4)",
+        Fraction(3e-20) ** 4,
+        "good",
+    ),
     "ending takes 2^200 steps": (two_ladders(200, "maximize reach(x == 200)"), 0.75, "climb"),
     "the worse ladder is wanted": (two_ladders(90, "minimize reach(x == 90)"), 0.625, "dither"),
     "the steps are counted": (two_ladders(90, "minimize total"), 3 * 2**89 - 2, "climb"),
     "a rare loss makes the average": (
         "var x: 0..60 = 0\naction go { cost x == 60\n"
         "chance { 0.25: x = min(x + 1, 60); else: x = max(x - 1, 0) } }\nminimize average",
-        Fraction(2, 3**61 - 1), "go"),
-}  # fmt: skip
+        Fraction(2, 3**61 - 1),
+        "go",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", TRAPS)
@@ -84,7 +134,9 @@ def test_every_method_gets_the_trap_right(name):
         assert solution.start_value == pytest.approx(float(exact), rel=1e-6, abs=0), method
         assert solution.action(start) == action, method
         if abs(exact) < inf:
-            assert abs(Fraction(solution.start_value) - exact) <= solution.error_bound + 1e-15 * abs(exact)
+            assert abs(
+                Fraction(solution.start_value) - exact
+            ) <= solution.error_bound + 1e-15 * abs(exact)
         attained = mdpkit.evaluate(mdp, solution.policy).start_value
         assert attained == pytest.approx(float(exact), rel=1e-6, abs=0), method
 
@@ -94,7 +146,10 @@ def test_every_method_gets_the_trap_right(name):
     [
         ("a up -> b reward 1; b down -> a cost 1", "(state=b) down -> (state=a) up"),
         ("a up -> b reward 1; b down -> a cost 1; a quit -> done reward 0.75", "(state=b) down"),
-        ("a go -> b prob 0.5; a go -> c prob 0.5; b win -> b reward 2; c lose -> c cost 1", "(state=b) win"),
+        (
+            "a go -> b prob 0.5; a go -> c prob 0.5; b win -> b reward 2; c lose -> c cost 1",
+            "(state=b) win",
+        ),
     ],
 )
 def test_a_total_without_a_limit_shows_the_cycle(rows, cycle):

@@ -12,7 +12,9 @@ from mdpkit.solvers.bellman.rows import Rows, Sweep
 
 
 class Arithmetic(Protocol):
-    def copy_rows(self, rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats, /) -> None: ...
+    def copy_rows(
+        self, rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats, /
+    ) -> None: ...
 
     def best(self, scores: Floats, offsets: Ints, /) -> tuple[Floats, Ints]: ...
 

@@ -35,7 +35,9 @@ def _share(rows: Rows, pairs: Ints) -> int:
 def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
     """A pair that would lose even with this much to come need not be read. That pays only with
     long rows: short ones stream from memory faster than they can be skipped."""
-    return discount * float(ceiling) if rows.size > 16 * rows.n_pairs and ceiling < np.inf else np.inf
+    return (
+        discount * float(ceiling) if rows.size > 16 * rows.n_pairs and ceiling < np.inf else np.inf
+    )
 
 
 @inline
@@ -59,7 +61,9 @@ def _fetch_ahead(rows: Arrays, pairs: Ints, row: int) -> None:
     prefetch(data, soon + 8)
 
 
-def copy_rows(rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats) -> None:
+def copy_rows(
+    rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats
+) -> None:
     places = _unsigned(pairs), _unsigned(starts), _unsigned(stops)
     task = partial(_copy_rows, rows.unsigned, *places, indices.view(np.uint32), data)
     in_parts(task, len(pairs), _share(rows, pairs))
@@ -67,7 +71,14 @@ def copy_rows(rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints,
 
 @kernel
 def _copy_rows(
-    rows: Arrays, pairs: Ints, starts: Ints, stops: Ints, columns: Ints, chances: Floats, first: int, stop: int
+    rows: Arrays,
+    pairs: Ints,
+    starts: Ints,
+    stops: Ints,
+    columns: Ints,
+    chances: Floats,
+    first: int,
+    stop: int,
 ) -> None:
     _, indptr, indices, data = rows
     for row in range(np.uint32(first), np.uint32(stop)):
@@ -112,7 +123,9 @@ def backup(
     model = rows.unsigned, rewards, discount, fixed
     future = _best_future(rows, discount, ceiling)
     task = partial(_backup, *model, _read_only(values), future, out, policy.view(np.uint32))
-    low, high, least, most = zip(*in_parts(task, rows.n_states, rows.size, rows.entries_before), strict=True)
+    low, high, least, most = zip(
+        *in_parts(task, rows.n_states, rows.size, rows.entries_before), strict=True
+    )
     return Sweep(min(low), max(high), min(least), max(most))
 
 
@@ -159,7 +172,15 @@ def contenders(
 ) -> tuple[Ints, Ints]:
     found, marks = np.empty((2, rows.n_pairs), np.int32), np.empty(rows.n_pairs, bool)
     model = rows.unsigned, rewards, discount, fixed
-    task = partial(_contenders, *model, _read_only(values), _best_future(rows, discount, values.max()), margin, marks, found)
+    task = partial(
+        _contenders,
+        *model,
+        _read_only(values),
+        _best_future(rows, discount, values.max()),
+        margin,
+        marks,
+        found,
+    )
     parts = in_parts(task, rows.n_states, rows.size, rows.entries_before)
     pairs, states = np.concatenate([found[:, first:stop] for first, stop in parts], axis=1)
     return pairs, states
@@ -183,14 +204,17 @@ def _contenders(
     for state in range(np.uint32(first), np.uint32(stop)):
         bar = np.nan if fixed[state] else values[state] - margin
         for pair in range(offsets[state], offsets[state + 1]):
-            marks[pair] = rewards[pair] + future >= bar and rewards[pair] + discount * _mean(rows, pair, values) >= bar
+            marks[pair] = (
+                rewards[pair] + future >= bar
+                and rewards[pair] + discount * _mean(rows, pair, values) >= bar
+            )
     # Listing them in the loop above would make each store wait for a row's sum.
     place = np.uint32(offsets[first])
     for state in range(np.uint32(first), np.uint32(stop)):
         for pair in range(offsets[state], offsets[state + 1]):
             found[0, place], found[1, place] = pair, state
             place = np.uint32(place + marks[pair])
-    return offsets[first], place
+    return int(offsets[first]), int(place)
 
 
 def steps(rows: Rows, values: Floats, pairs: Ints, states: Ints) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +14,7 @@ from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
 from mdpkit.solvers.workers import interruptible
 
-T = TypeVar("T", bound=np.generic)
+T = TypeVar("T", bound=NDArray[Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +73,12 @@ class Rows:
     def loops(self) -> Mask:
         """The pairs that certainly stay where they are."""
         loops: Mask = self.indices.take(self.indptr[:-1]) == self.owners
-        return loops & (np.diff(self.indptr) == 1)
+        loops &= np.diff(self.indptr) == 1
+        return loops
 
     @cached_property
     def predecessors(self) -> tuple[Ints, Ints]:
-        """`starts` and `pairs`: those that can lead to state s are `pairs[starts[s]:starts[s+1]]`."""
+        """`starts` and `pairs`: those that can enter state s are `pairs[starts[s]:starts[s+1]]`."""
         pattern = sp.csr_array(
             (np.ones(self.size, bool), self.indices, self.indptr), (self.n_pairs, self.n_states)
         )
@@ -87,9 +88,9 @@ class Rows:
     def entries_before(self, state: int) -> int:
         return self.indptr.item(self.offsets.item(state))
 
-    def by_pair(self, by_state: NDArray[T]) -> NDArray[T]:
+    def by_pair(self, by_state: T) -> T:
         """Each state's entry, for each of its pairs."""
-        return by_state.take(self.owners)
+        return cast(T, by_state.take(self.owners))
 
     def states_of(self, pairs: Mask) -> Mask:
         """The states that own one of `pairs`."""

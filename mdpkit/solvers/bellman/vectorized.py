@@ -7,7 +7,9 @@ from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows, Sweep
 
 
-def copy_rows(rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats) -> None:
+def copy_rows(
+    rows: Rows, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats
+) -> None:
     """Copy each pair's row to `starts[i]:stops[i]`, padded with entries of chance 0."""
     counts = stops - starts
     lanes = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)

@@ -36,15 +36,13 @@ def _auto(
     """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
     is_endless = problem.n_free == problem.n_states
     has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
-    if problem.n_free > _FEW_STATES and not (is_endless and has_many_actions):
-        latest = values
-        if is_endless:
-            latest, settled = quick_mixing(problem, values, slack, job)
-            if settled:
-                return latest, True
-        if problem.large:
-            return ordered_sweeps(problem, values, slack, job)
-        values = latest
+    if is_endless and problem.n_free > _FEW_STATES and not has_many_actions:
+        latest, settled = quick_mixing(problem, values, slack, job)
+        if settled:
+            return latest, True
+        values = values if problem.large else latest
+    if problem.large and not (is_endless and has_many_actions):
+        return ordered_sweeps(problem, values, slack, job)
     return policy_iteration(problem, values, slack, job)[0], True
 
 
@@ -66,11 +64,14 @@ def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job)
     return values
 
 
-def is_worth_polishing(problem: Problem, values: Floats, tol: float) -> bool:
+def is_worth_polishing(problem: Problem, values: Floats, job: Job) -> bool:
     """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties."""
-    if problem.n_free <= _FEW_STATES or problem.n_free > _POLISHED_STATES:
-        return problem.n_free <= _FEW_STATES
-    return len(problem.contenders(values, 2 * tol)[0]) > problem.n_free
+    if job.n_states <= _FEW_STATES or job.n_states > _POLISHED_STATES:
+        return job.n_states <= _FEW_STATES
+    return (
+        problem.n_free <= _FEW_STATES
+        or len(problem.contenders(values, 2 * job.tol)[0]) > problem.n_free
+    )
 
 
 def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:

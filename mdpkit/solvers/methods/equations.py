@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Protocol
-import os
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,7 +43,9 @@ class Equations:
         self.are_exact = True
         return _refine(chain, _factor(_matrix(chain)))
 
-    def _iterate(self, chain: Problem, values: Floats, slack: Tolerance, leeway: float) -> Floats | None:
+    def _iterate(
+        self, chain: Problem, values: Floats, slack: Tolerance, leeway: float
+    ) -> Floats | None:
         system = _system(chain)
         for _ in range(_REFINEMENTS):
             residuals, allowed = _residuals(chain, values), slack.at(values)
@@ -52,7 +53,9 @@ class Equations:
             if factor <= min(leeway, 1):
                 return values
             rounds = 200 + int(np.sqrt(chain.n_states)) if chain.large else 100
-            step = self._bicgstab(system, residuals, allowed, np.clip(leeway / 2 / factor, 1e-10, 0.1), rounds)
+            step = self._bicgstab(
+                system, residuals, allowed, np.clip(leeway / 2 / factor, 1e-10, 0.1), rounds
+            )
             if step is None:
                 return None
             values = values + step
@@ -60,7 +63,9 @@ class Equations:
                 return values
         return None
 
-    def _bicgstab(self, system: _System, residuals: Floats, allowed: Floats, share: float, rounds: int) -> Floats | None:
+    def _bicgstab(
+        self, system: _System, residuals: Floats, allowed: Floats, share: float, rounds: int
+    ) -> Floats | None:
         """The correction that leaves only `share` of the residuals, each in units of `allowed`."""
         from scipy.sparse.linalg import LinearOperator, bicgstab
 
@@ -77,7 +82,6 @@ class Equations:
             maxiter=rounds,
             callback=lambda _: self.job.spend(0, None),
         )
-        if os.environ.get("V"): print("krylov", len(given), share, status)
         if status > 0 or not np.isfinite(solution).all():
             return None
         return system.back(solution * (size * scale))

@@ -81,7 +81,11 @@ def _factor(
         for place in range(upper[0][state], above):
             upper[2][place] /= pivot
         lower[0][state + 1], upper[0][state + 1] = below, above
-        pivots[state], excess[state], upper_sums[state] = pivot, diagonal / pivot - 2, upper_sum / pivot
+        pivots[state], excess[state], upper_sums[state] = (
+            pivot,
+            diagonal / pivot - 2,
+            upper_sum / pivot,
+        )
 
 
 @inline
@@ -97,7 +101,7 @@ def _returning(upper: Triangle, sums: Floats, other: int, state: int) -> float:
 
 
 @inline
-def _row(triangle: Triangle, state: int, values: Floats, total: float) -> float:
+def _row(triangle: Triangle, state: int | np.uint64, values: Floats, total: float) -> float:
     indptr, indices, data = triangle
     for entry in range(indptr[state], indptr[state + np.uint64(1)]):
         total += data[entry] * values[indices[entry]]

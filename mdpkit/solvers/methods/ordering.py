@@ -1,6 +1,5 @@
 """The order in which news travels: components from the end backwards, each from its sources out."""
 
-from functools import partial
 
 import numpy as np
 
@@ -16,24 +15,37 @@ from mdpkit.solvers.workers import together
 
 def sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     """The free states in order, and the bounds of their strongly connected components."""
-    if not (problem.orders and problem.orders[0][0] is problem.fixed):
+    if not _is_known(problem):
         problem.orders[:] = [(problem.fixed, *_sweep_order(problem))]
     return problem.orders[0][1:]
 
 
+def acyclic_order(problem: Problem) -> Ints | None:
+    """The order, if sweeps have already found it and no state can come back to another."""
+    if not _is_known(problem):
+        return None
+    order, bounds = sweep_order(problem)
+    return order if len(bounds) > len(order) else None
+
+
+def _is_known(problem: Problem) -> bool:
+    return bool(problem.orders) and problem.orders[0][0] is problem.fixed
+
+
 def _sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     rows, usable = problem.rows, problem.free_pairs
-    (components, count), near = together(
+    near, numbering = together(
         rows.size,
-        partial(strong_components, rows, usable),
-        partial(search, rows, problem.sources, usable),
+        lambda: search(rows, problem.sources, usable),
+        lambda: strong_components(rows, usable),
     )
-    sizes = np.bincount(components[~problem.fixed], minlength=count)
+    components, count = numbering
+    sizes = np.bincount(components.compress(~problem.fixed), minlength=count)
     found = _breadth_first(problem, near, components)
     order, cursors = np.empty(problem.n_free, np.int32), offsets_of(sizes)
-    found = found[~problem.fixed[found]]
+    found = found.compress(~problem.fixed.take(found))
     run_over(sweep_loops.sort_by_component, problem.rows, found, components, cursors, order)
-    return order, offsets_of(sizes[sizes > 0])
+    return order, offsets_of(sizes.compress(sizes > 0))
 
 
 def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:

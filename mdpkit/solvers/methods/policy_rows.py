@@ -34,5 +34,7 @@ class PolicyRows:
         places = self._indptr[:-1][states], self._indptr[1:][states]
         problem.arithmetic.copy_rows(problem.rows, pairs, *places, self._indices, self._data)
         self._rewards[states] = problem.rewards[pairs]
-        rows = Rows(self._offsets, self._indptr, self._indices.view(), self._data.view(), problem.large)
+        rows = Rows(
+            self._offsets, self._indptr, self._indices.view(), self._data.view(), problem.large
+        )
         return replace(problem, rows=rows, rewards=self._rewards.view(), reward_errors=None)

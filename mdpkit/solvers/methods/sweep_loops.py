@@ -1,4 +1,4 @@
-"""The loops of ordered Gauss-Seidel sweeps, for `run_loop`. States go by their place in the order."""
+"""The loops of ordered sweeps, for `run_loop`. States go by their place in the order."""
 
 from typing import TypeAlias
 
@@ -65,7 +65,10 @@ def pack(
                 if target == n_free:
                     reward += chance * prizes[indices[entry]]
                     target, chance = place, 0.0
-                new_indices[np.uint32(start + lane)], new_data[np.uint32(start + lane)] = target, chance
+                new_indices[np.uint32(start + lane)], new_data[np.uint32(start + lane)] = (
+                    target,
+                    chance,
+                )
                 reach = max(reach, target)
             # A loop that never ends can only lose.
             scale = 1 / leaving if leaving > 0 else 0.0
@@ -90,9 +93,7 @@ def guess(packed: Packed, values: Floats, first: int, stop: int, lowest: float) 
                 else:
                     unknown += data[entry]
             if unknown < 1 - 1e-9:
-                best = max(
-                    best, (known + unknown * min(rewards[pair], 0.0)) / (1 - unknown)
-                )
+                best = max(best, (known + unknown * min(rewards[pair], 0.0)) / (1 - unknown))
         values[state] = max(best, lowest) if best > -np.inf else values[max(state, 1) - 1]
 
 
@@ -136,7 +137,13 @@ def sweep(
 
 
 def _improve(
-    packed: Packed, policy: Packed, lanes: Lanes, values: Floats, slack: Slack, first: int, stop: int
+    packed: Packed,
+    policy: Packed,
+    lanes: Lanes,
+    values: Floats,
+    slack: Slack,
+    first: int,
+    stop: int,
 ) -> tuple[int, float]:
     """Back up each state in turn, and copy its best row to `policy`.
 
@@ -163,7 +170,9 @@ def _improve(
     return moved, worst
 
 
-def _extrapolate(values: Floats, history: History, slack: Slack, first: int, stop: int, is_ready: bool) -> None:
+def _extrapolate(
+    values: Floats, history: History, slack: Slack, first: int, stop: int, is_ready: bool
+) -> None:
     """Anderson's step: mix the last two rounds' results so as to cancel most of their moves."""
     starts, results, moves = history
     along = length = 0.0

@@ -24,18 +24,26 @@ _FORCING = 0.1
 """The share of a backup's residual that sweeps may leave, while the policy is still changing."""
 
 
-def value_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
+def value_iteration(
+    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, bool]:
     job.using("value-iteration")
     return _Iteration(problem, values, slack, job).run(0, _patience(problem, _HOPELESS_BACKUPS))
 
 
-def modified_policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
+def modified_policy_iteration(
+    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, bool]:
     job.using("modified-policy-iteration")
     sweeps = 8 * _sweeps_per_backup(problem) + 8
-    return _Iteration(problem, values, slack, job).run(sweeps, _patience(problem, _HOPELESS_BACKUPS // sweeps))
+    return _Iteration(problem, values, slack, job).run(
+        sweeps, _patience(problem, _HOPELESS_BACKUPS // sweeps)
+    )
 
 
-def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> tuple[Floats, bool]:
+def quick_mixing(
+    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, bool]:
     """Modified policy iteration, for as long as its policies' sweeps converge quickly."""
     iteration, ratio = _Iteration(problem, values, slack, job), _sweeps_per_backup(problem)
 
@@ -49,7 +57,7 @@ def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job:
 
 
 def _patience(problem: Problem, rounds: int) -> Callable[[Pace], bool]:
-    """Give up after `rounds`, or sooner if news has had time to cross the model and they won't do."""
+    """Give up after `rounds`, or once news has crossed the model if they won't do."""
     grace = min(2 * problem.n_states + 200, rounds)
     return lambda pace: pace.rounds > grace and pace.rounds + pace.rounds_left > rounds
 
@@ -99,7 +107,8 @@ class _Iteration:
         """The residual in units of the tightest and of the loosest slack, after the best shift
         of all values (MacQueen's), and that shift."""
         residual, shift = max(sweep.most_change, -sweep.least_change), 0.0
-        if self.problem.n_free == self.problem.n_states:
+        # Kept iterates are for teaching, and should be seen to converge by themselves.
+        if self.problem.n_free == self.problem.n_states and self.job.iterates is None:
             middle, discount = (sweep.most_change + sweep.least_change) / 2, self.problem.discount
             residual, shift = sweep.most_change - middle, middle * discount / (1 - discount)
         tightest, loosest = self.slack.between(sweep.least_value + shift, sweep.most_value + shift)
@@ -139,9 +148,16 @@ class _Iteration:
         """Where a policy leads to few states, as one that resets does, sweep only those."""
         is_core = np.zeros(chain.n_states, bool)
         is_core[chain.rows.indices] = True
-        if (saving := chain.n_states // np.count_nonzero(is_core)) >= 8 and chain.n_free == chain.n_states:
+        if (
+            saving := chain.n_states // int(np.count_nonzero(is_core))
+        ) >= 8 and chain.n_free == chain.n_states:
             core = np.flatnonzero(is_core)
             inner = chain.among(core, self.values)
-            iteration = _Iteration(inner, self.values[core], Tolerance(np.min(self.slack.floor), self.slack.relative), self.job)
+            iteration = _Iteration(
+                inner,
+                self.values[core],
+                Tolerance(np.min(self.slack.floor), self.slack.relative),
+                self.job,
+            )
             iteration._follow(inner, sweeps * min(saving, 32), goal / 4)
             self.values[core] = iteration.values

@@ -23,7 +23,7 @@ _ROUNDING = 64 * EPSILON
 
 
 class NoLimit(Exception):
-    """A total is not defined. `cycle` has pairs of the user's model; `pair` is one of the state's."""
+    """A total is not defined in the state of `pair`. Pairs are numbered as in the user's model."""
 
     def __init__(self, reason: str, pair: int, cycle: Ints) -> None:
         super().__init__(reason)
@@ -83,7 +83,7 @@ def _signs_of_gains(problem: Problem, components: EndComponents, job: Job) -> tu
         classes = end_components(problem.rows, problem.rows.mask(policy) & gains.choices)
         sizes = _ROUNDING * np.abs(problem.rewards[policy]) + 4 * problem.doubts[policy]
         sizes *= _stationary(problem, classes, policy)
-        return components.highest(np.bincount(classes.labels, sizes)[classes.labels])
+        return components.highest(np.bincount(classes.labels, sizes).astype(float)[classes.labels])
 
     def is_plain(gains: Gains) -> bool:
         noise = gains.errors + _ROUNDING * max(np.abs(problem.payoffs))
@@ -107,13 +107,11 @@ def _signs_of_gains(problem: Problem, components: EndComponents, job: Job) -> tu
 
 def _conserving(problem: Problem, gains: Gains) -> Mask:
     """The pairs that lose nothing against the bias, where the gain is zero."""
-    shaped = problem.shaped(gains.bias)
-    assert shaped.reward_errors is not None
-    sizes = np.abs(problem.rewards) + problem.rows.matrix @ np.abs(gains.bias)
-    slack: Floats = shaped.reward_errors + _ROUNDING * (
-        sizes + np.abs(gains.bias)[problem.rows.owners]
-    )
-    return (shaped.rewards >= -slack) | gains.choices
+    rows, heights = problem.rows, np.abs(gains.bias)
+    gaps, errors = problem.all_gaps(gains.bias)
+    sizes = np.abs(problem.rewards) + rows.matrix @ heights + rows.by_pair(heights)
+    lossless: Mask = gaps >= -errors - _ROUNDING * sizes
+    return lossless | gains.choices
 
 
 def _stationary(problem: Problem, classes: EndComponents, policy: Ints) -> Floats:
@@ -147,10 +145,9 @@ def solve_balanced(problem: Problem, balanced: EndComponents, job: Job) -> Answe
     stay = best_gains(replace(problem, rewards=-rows.by_pair(potential.values)), balanced, aside)
     if failure := potential.failure or stay.failure:
         raise Stopped(failure)
-    shaped = problem.shaped(potential.values)
-    doubts = shaped.reward_errors + rows.by_pair(potential.errors) + rows.matrix @ potential.errors
+    shaped = problem.shaped(potential.values, potential.errors)
     stay_errors = stay.errors + balanced.highest(potential.errors)
-    merger = merge(replace(shaped, reward_errors=doubts), balanced, stay.values, stay_errors)
+    merger = merge(shaped, balanced, stay.values, stay_errors)
 
     def lift(answer: Answer) -> Answer:
         answer = merger.lift(answer, stay.choices)

@@ -86,37 +86,44 @@ def _inner_problem(
 
 
 def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterator[Gains]:
-    bias, shaped, centred = np.zeros(problem.n_states), problem, problem.rewards
+    bias, centred = np.zeros(problem.n_states), problem.rewards
     start, size = None, max(np.abs(problem.payoffs))
     if job.method == "linear-program":
         start, job = least_values(problem, job, components.labels), job.aside(job.activity)
     for leak in _LEAKS:
         size = min(max(size, TINY), 1.0)
         slack, failure = job.tol / 8 * size, None
-        discounted = replace(shaped, rewards=centred, discount=1 - leak)
+        discounted = replace(problem, rewards=centred, discount=1 - leak)
         try:
             step = improve(discounted, start, Tolerance(slack), job)
         except Stopped as stop:
             step, failure = 0 * bias if stop.values is None else stop.values, str(stop)
-        if polished := not failure and is_worth_polishing(discounted, step, job.tol):
+        if polished := not failure and is_worth_polishing(discounted, step, job):
             slack = min(slack, EXACT * size)
             step = polish(discounted, step, Tolerance(slack), job)
         bias = bias + np.nan_to_num(step - components.highest(step), posinf=0, neginf=0)
-        shaped = problem.shaped(bias)
-        gains = replace(_certify(problem, shaped, components, bias, slack), failure=failure)
+        gaps, noise = problem.all_gaps(bias)
+        gains = replace(
+            _certify(problem, components, bias, gaps - noise, gaps + noise, slack), failure=failure
+        )
         # The first values are as large as the gain over the leak, which blurs their differences.
         if not (polished and leak == _LEAKS[0]):
             yield gains
-        start, centred = np.zeros_like(bias), shaped.rewards - problem.rows.by_pair(gains.values)
+        start, centred = np.zeros_like(bias), gaps - problem.rows.by_pair(gains.values)
         sizes = np.abs(gains.values) + gains.errors
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
 
 
 def _certify(
-    problem: Problem, shaped: Problem, components: EndComponents, bias: Floats, slack: float
+    problem: Problem,
+    components: EndComponents,
+    bias: Floats,
+    lows: Floats,
+    highs: Floats,
+    slack: float,
 ) -> Gains:
-    rows, best = shaped.rows, shaped.arithmetic.best
-    lows, highs = shaped.rewards - shaped.reward_errors, shaped.rewards + shaped.reward_errors
+    """Gains from each pair's least and greatest gap. Within `slack`, the first pair is chosen."""
+    rows, best = problem.rows, problem.arithmetic.best
     surest = best(lows, rows.offsets)[0] - np.maximum(slack, 8 * EPSILON * np.abs(bias))
     policy = first_choices(rows, highs >= rows.by_pair(surest))
     return _between(problem, components, lows[policy], best(highs, rows.offsets)[0], bias, policy)

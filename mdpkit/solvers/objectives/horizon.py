@@ -148,11 +148,10 @@ class Induction:
 
 
 def _careful_backup(problem: Problem, values: Floats) -> tuple[Floats, float]:
-    shaped = problem.shaped(values)
+    gaps, noise = problem.all_gaps(values)
     lower, upper = (
-        shaped.arithmetic.best(shaped.rewards + side * shaped.reward_errors, shaped.rows.offsets)[0]
-        * ~shaped.fixed
-        for side in (-1, 1)
+        problem.arithmetic.best(bound, problem.rows.offsets)[0] * ~problem.fixed
+        for bound in (gaps - noise, gaps + noise)
     )
     values = values + (lower + upper) / 2
     return values, float(

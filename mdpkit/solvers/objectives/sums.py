@@ -5,9 +5,11 @@ Each step hands on a problem with one difficulty fewer, and lifts the answer tha
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from mdpkit.core.rows import members
 from mdpkit.core.types import Mask
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.cycles import NoLimit, classify_cycles, solve_balanced
@@ -17,13 +19,15 @@ from mdpkit.solvers.structure.merging import merge
 from mdpkit.solvers.structure.reachability import search, steer, surely_reaching
 from mdpkit.solvers.structure.zeros import worthless_pairs
 from mdpkit.solvers.transient import solve_transient
+from mdpkit.solvers.workers import together
 
 Step = Callable[[Problem, Job], Answer]
 
 
 def solve_sum(problem: Problem, job: Job) -> Answer:
     """The expected sum of rewards, discounted or not."""
-    return _without_worthless(problem, job, _total if problem.discount == 1 else solve_transient)
+    then = _total if problem.discount == 1 else solve_transient
+    return _without_worthless(problem, job, partial(_compactly, then=then))
 
 
 def solve_reach(problem: Problem, job: Job) -> Answer:
@@ -31,30 +35,48 @@ def solve_reach(problem: Problem, job: Job) -> Answer:
     return _without_worthless(problem, job, _without_sure)
 
 
-def _settled(problem: Problem, choices: Mask, prize: float, job: Job, then: Step) -> Answer:
-    """Solve the rest, where the states of `choices` take them and are worth `prize`."""
-    if not choices.any():
+def _settled(
+    problem: Problem, usable: Mask, ends: Mask, prize: float, job: Job, then: Step
+) -> Answer:
+    """Solve the rest. The states of `usable` are worth `prize`, and head for `ends` by those."""
+    if not usable.any():
         return then(problem, job)
-    answer = then(problem.fixing(problem.rows.states_of(choices), prize), job)
+    rest = problem.fixing(problem.rows.states_of(usable), prize)
+    choices, answer = together(
+        problem.rows.size, partial(steer, problem, ends, usable), partial(then, rest, job)
+    )
     return answer.lifted(lambda inner: replace(inner, choices=inner.choices | choices))
 
 
 def _without_worthless(problem: Problem, job: Job, then: Step) -> Answer:
-    pairs = worthless_pairs(problem)
-    return _settled(problem, steer(problem, problem.fixed, pairs), 0.0, job, then)
+    return _settled(problem, worthless_pairs(problem), problem.fixed, 0.0, job, then)
 
 
 def _without_sure(problem: Problem, job: Job) -> Answer:
     rows, target = problem.rows, problem.prizes != 0
     if problem.sign > 0:
-        _, usable = surely_reaching(rows, target, problem.free_pairs)
+        _, sure = surely_reaching(rows, target, problem.free_pairs, target | ~problem.fixed)
     else:
         escapes = search(rows, problem.fixed & ~target, problem.free_pairs).found
-        usable = problem.free_pairs & ~rows.by_pair(escapes)
-    sure = steer(problem, target, usable)
-    return _settled(
-        problem, sure, problem.sign, job, lambda p, j: _without_free_loops(p, j, solve_transient)
-    )
+        sure = rows.by_pair(~(escapes | target))
+    rest = partial(_compactly, then=partial(_without_free_loops, then=solve_transient))
+    return _settled(problem, sure, target, problem.sign, job, rest)
+
+
+def _compactly(problem: Problem, job: Job, then: Step) -> Answer:
+    """Where the graph has settled most states of a large model, solve a copy of the others."""
+    if not (problem.large and 0 < problem.n_free < problem.n_states / 2):
+        return then(problem, job)
+    states = np.flatnonzero(~problem.fixed).astype(np.int32)
+    pairs = members(problem.rows.offsets, states)
+
+    def lift(answer: Answer) -> Answer:
+        values, errors = problem.prizes.copy(), np.zeros(problem.n_states)
+        values[states], errors[states] = answer.values[: len(states)], answer.errors[: len(states)]
+        choices = problem.rows.mask(pairs.compress(answer.choices[: len(pairs)]))
+        return replace(answer, values=values, errors=errors, choices=choices)
+
+    return then(problem.among(states, problem.prizes), job).lifted(lift)
 
 
 def _total(problem: Problem, job: Job) -> Answer:
@@ -62,7 +84,7 @@ def _total(problem: Problem, job: Job) -> Answer:
 
 
 def _without_free_loops(problem: Problem, job: Job, then: Step) -> Answer:
-    """Merge each end component that costs nothing. Where nothing pays, they are worthless already."""
+    """Merge each end component that is free. Where nothing pays, those are settled already."""
     if problem.sign < 0:
         return then(problem, job)
     loops = end_components(problem.rows, problem.free_pairs & (problem.rewards == 0))
@@ -78,7 +100,8 @@ def _without_infinities(problem: Problem, job: Job) -> Answer:
     rows, cycles = problem.rows, classify_cycles(problem, job)
     paying = rows.states_of(cycles.paying)
     havens = problem.fixed | paying | cycles.balanced.states
-    safe, usable = surely_reaching(rows, havens, problem.free_pairs)
+    hopeful = search(rows, havens, problem.free_pairs).found
+    safe, usable = surely_reaching(rows, havens, problem.free_pairs, hopeful)
     if safe.all() and not paying.any():
         return solve_balanced(problem, cycles.balanced, job)
     rich = search(rows, paying, usable).found

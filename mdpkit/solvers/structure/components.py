@@ -15,7 +15,7 @@ from mdpkit.solvers.structure.reachability import confined
 
 
 def strong_components(rows: Rows, usable: Mask) -> tuple[Ints, int]:
-    """The component of each state, numbered so that pairs lead to no higher one, and their count."""
+    """Each state's component, numbered so that pairs lead to no higher one, and their count."""
     n = rows.n_states
     components, low, pending = np.empty(n, np.int32), np.zeros(n, np.int32), np.empty(n, np.int32)
     graph = rows.offsets, rows.indptr, rows.indices, usable.copy()

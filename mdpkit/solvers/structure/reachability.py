@@ -48,7 +48,7 @@ def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
 
 
 def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
-    """The usable pairs after which one can surely go on with usable pairs, for ever or to a haven."""
+    """The usable pairs after which one can surely keep to usable ones, for ever or to a haven."""
     needed = np.bincount(rows.owners.compress(usable), minlength=rows.n_states).astype(np.int32)
     if havens is not None:
         needed += havens
@@ -57,9 +57,11 @@ def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
     return usable
 
 
-def surely_reaching(rows: Rows, targets: Mask, usable: Mask) -> tuple[Mask, Mask]:
-    """The states that can reach `targets` with probability 1, and the pairs that keep it so."""
-    found = search(rows, targets, usable).found
+def surely_reaching(rows: Rows, targets: Mask, usable: Mask, found: Mask) -> tuple[Mask, Mask]:
+    """The states that can reach `targets` with probability 1, and the pairs that keep it so.
+
+    `found` are those that have any chance of it.
+    """
     if found.all():
         return found, usable
     # Waiting reaches nothing, but it would let only one state of a chain drop out in each round.
@@ -80,6 +82,8 @@ def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
     rows = problem.rows
     if not usable.any():
         return usable
+    if np.count_nonzero(usable) == np.count_nonzero(rows.states_of(usable)):
+        return usable & ~rows.by_pair(targets)
     _, levels, via = search(rows, targets, usable)
     distances = np.where(levels < 0, levels.max() + 1.0, levels)
     gains = np.round(rows.by_pair(distances) - rows.matrix @ distances, 6)
@@ -91,9 +95,11 @@ def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
 def first_choices(rows: Rows, choices: Mask) -> Ints:
     """The policy that takes each state's first choice, or its first pair if it has none."""
     policy, pairs = rows.offsets[:-1].copy(), np.flatnonzero(choices)
+    if len(pairs) == rows.n_states and (pairs >= policy).all() and (pairs < rows.offsets[1:]).all():
+        return pairs.astype(np.int32)
     states = rows.owners[pairs]
     is_first = np.diff(states, prepend=-1) > 0
-    policy[states[is_first]] = pairs[is_first]
+    policy[states.compress(is_first)] = pairs.compress(is_first)
     return policy
 
 

@@ -20,7 +20,7 @@ def shortest_way(rows: Rows, usable: Mask, state: int, targets: Mask) -> tuple[I
 
 
 def way_to_class(rows: Rows, choices: Mask, state: int) -> tuple[Ints, Ints]:
-    """Under the policy `choices`: the way from `state` to a recurrent class, and the class's pairs."""
+    """Under the policy `choices`: the way from `state` to a recurrent class, and its pairs."""
     from scipy.sparse.csgraph import depth_first_order
 
     way, entry = shortest_way(rows, choices, state, end_components(rows, choices).states)

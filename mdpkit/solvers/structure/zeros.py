@@ -17,9 +17,9 @@ def worthless_pairs(problem: Problem) -> Mask:
     if not problem.sign:
         return none
     best_rewards, _ = problem.arithmetic.best(problem.rewards, rows.offsets)
-    idle = (best_rewards == 0) & ~problem.fixed
+    idle: Mask = (best_rewards == 0) & ~problem.fixed
     if problem.discount == 0:
-        return rows.by_pair(idle) & (problem.rewards == 0)
+        return rows.mask(np.flatnonzero(problem.rewards == 0)) & rows.by_pair(idle)
     unpaid = problem.fixed & (problem.prizes == 0)
     if _plainly_leave(problem, idle, idle | unpaid):
         return none
@@ -39,7 +39,9 @@ def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
     rows, numbers = problem.rows, np.flatnonzero(states)
     pairs = members(rows.offsets, numbers)
     outside = ~region[rows.indices[members(rows.indptr, pairs)]]
-    leaving = np.logical_or.reduceat(outside, offsets_of(rows.indptr[pairs + 1] - rows.indptr[pairs])[:-1])
+    leaving = np.logical_or.reduceat(
+        outside, offsets_of(rows.indptr[pairs + 1] - rows.indptr[pairs])[:-1]
+    )
     if problem.sign > 0:
         counts = rows.offsets[numbers + 1] - rows.offsets[numbers]
         leaving = np.logical_or.reduceat(leaving, offsets_of(counts)[:-1])
