@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mdpkit
-from mdpkit.language.building import expansion
+from mdpkit.language.running import budget
 from tests.language import tabulate
 from tests.language.interpreter import END, Invalid, interpret
 from tests.language.programs import programs
@@ -59,7 +59,7 @@ def assert_same(mdp, start, model):
 def test_generated_programs(box, program, batch):
     text = f"{program.text()}\nvar unused: {box} = 0"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(expansion, "_FIRST_BATCH", batch)
+        patch.setattr(budget, "FIRST_BATCH", batch)
         try:
             start, model = interpret(program)
         except Invalid:

@@ -241,6 +241,12 @@ def test_many_batches_make_one_model(threads, monkeypatch):
     assert (mdp.transitions @ np.arange(n * n) == means).all()
 
 
+def test_a_large_constant_counts_once_however_often_it_is_used(monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_TERMS", "500")
+    text = f"var x: 0..1; let f(i) = xs[i]; let xs = {list(range(300))}"
+    assert compiled(f"{text}; action go {{ reward f(x) + f(x + 1) + f(9) }}").rewards[1] == 12
+
+
 def test_objectives():
     text = "param g = 0.5; var x: 0..2 = 0; action go { x += 1; cost 1 }; terminal when x == 2"
 

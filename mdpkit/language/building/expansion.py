@@ -30,10 +30,6 @@ from mdpkit.language.running.world import World
 
 T = TypeVar("T")
 
-_FIRST_BATCH = 2048
-_BATCH_WIDTH = 400_000
-"""Rows at a batch's widest: few enough for the cache, and enough to make Python's share small."""
-
 
 class Faulty(NamedTuple):
     """States in which an action, or else the terminal test, has a fault. No fault: no action."""
@@ -67,7 +63,7 @@ class Expander:
             batches = self._next_batches(keys)
             for batch, result in zip(batches, in_parallel(self._try, batches), strict=True):
                 if result is None:
-                    self._width = 8 * _BATCH_WIDTH / len(batch)
+                    self._width = 8 * budget.BATCH_WIDTH / len(batch)
                     break
                 self._width = max(result.width / len(batch), 4, (self._width or 0) / 2)
                 keys = keys[len(batch) :]
@@ -75,9 +71,9 @@ class Expander:
 
     def _next_batches(self, keys: Keys) -> list[Keys]:
         """A few for each thread, unless the work is too little to share."""
-        if self._width is None or len(keys) * self._width < _BATCH_WIDTH / 4:
-            return [keys[:_FIRST_BATCH] if self._width is None else keys]
-        threads, size = thread_count(), max(int(_BATCH_WIDTH / self._width), 1)
+        if self._width is None or len(keys) * self._width < budget.BATCH_WIDTH / 4:
+            return [keys[: budget.FIRST_BATCH] if self._width is None else keys]
+        threads, size = thread_count(), max(int(budget.BATCH_WIDTH / self._width), 1)
         turns = min(math.ceil(len(keys) / size / threads), 4 if size > 1 else 1)
         some = keys[: turns * threads * size]
         return np.array_split(some, min(turns * threads, len(some)))

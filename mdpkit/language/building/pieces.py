@@ -11,7 +11,7 @@ from mdpkit import limits
 from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.language.building.labels import Labels
-from mdpkit.language.building.steps import Stepped
+from mdpkit.language.building.steps import Draws, Stepped
 from mdpkit.language.running import arithmetic, budget
 from mdpkit.language.running.grouping import factorize
 from mdpkit.language.running.space import Keys
@@ -27,7 +27,11 @@ class Moves(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The states `keys`, in order, stored as in an `MDP`; `targets` count within `successors`."""
+    """The states `keys`, in order, stored as in an `MDP`; `targets` count within `successors`.
+
+    It `is_random` if a reward can differ from its mean. If rewards are itemized, a pair may have
+    one target several times, each with what is `earned`.
+    """
 
     keys: Keys
     terminal: Mask
@@ -45,26 +49,26 @@ class Piece(NamedTuple):
     @classmethod
     def of(cls, keys: Keys, terminal: Mask, actions: Sequence[Moves]) -> Piece:
         """Put the pairs of all the actions in the order of their states."""
-        steps = [each.stepped for each in actions]
         states = np.concatenate([each.states for each in actions])
         order = np.argsort(states, kind="stable")
-        codes = _renumbered(
-            [each.codes for each in actions], [each.labels.size for each in actions]
-        )
-        draws = _renumbered([s.draws for s in steps], [len(s.lengths) for s in steps]).take(order)
-        draw_lengths = np.concatenate([s.lengths for s in steps])
-        lengths = draw_lengths.take(draws)
-        budget.current().claim(limits.OUTCOMES, lengths.sum(), "one step")
+        steps, labels = [each.stepped for each in actions], [each.labels for each in actions]
+        codes = _renumbered([each.codes for each in actions], [each.size for each in labels])
+        numbers = _renumbered([s.numbers for s in steps], [len(s.draws.lengths) for s in steps])
+        numbers, draws = numbers.take(order), Draws.joined([step.draws for step in steps])
+        lengths = draws.lengths.take(numbers)
+        # Where pairs share their draws, most entries are mere copies, and large batches share more.
+        is_shared = len(keys) > 1 and lengths.sum() > 2 * len(draws.targets)
+        budget.current().claim(limits.OUTCOMES, lengths.sum() / (8 if is_shared else 1), "one step")
         indptr = offsets_of(lengths)
-        shifts = (np.cumsum(draw_lengths) - draw_lengths).take(draws) - indptr[:-1]
-        entries = np.repeat(shifts, lengths) + np.arange(indptr[-1])
-        successors, targets = factorize(np.concatenate([s.targets for s in steps]))
-        rewards = np.concatenate([s.rewards for s in steps]).take(order)
+        entries = np.repeat(
+            (np.cumsum(draws.lengths) - draws.lengths).take(numbers) - indptr[:-1], lengths
+        )
+        entries += np.arange(indptr[-1], dtype=np.int32)
+        successors, targets = factorize(draws.targets)
+        rewards = np.concatenate([step.rewards for step in steps]).take(order)
         earned = None
-        if steps[0].earned is not None:
-            later = np.concatenate([np.asarray(s.earned) for s in steps]).take(entries)
-            earned = arithmetic.add(np.repeat(rewards, lengths), later)
-        labels = [each.labels for each in actions]
+        if len(draws.earned):
+            earned = arithmetic.add(np.repeat(rewards, lengths), draws.earned.take(entries))
         return cls(
             keys,
             terminal,
@@ -75,9 +79,9 @@ class Piece(NamedTuple):
             indptr,
             targets.take(entries),
             successors,
-            np.concatenate([s.chances for s in steps]).take(entries),
+            draws.chances.take(entries),
             earned,
-            any(s.is_random for s in steps),
+            bool(draws.turnover.any()),
         )
 
     @property

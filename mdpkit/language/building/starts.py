@@ -129,8 +129,8 @@ def _combinations(world: World, options: Options) -> Keys:
 def _after_start(world: World, step: core.Step, keys: Keys, weights: Floats) -> tuple[Keys, Floats]:
     def run(rows: Rows, part: slice) -> tuple[Keys, Floats]:
         stepped = blame_assignment(partial(take_step, step, rows.bind({KEY: keys[part]}), False))
-        shares = np.bincount(stepped.draws, weights[part])
-        return stepped.targets, stepped.chances * np.repeat(shares, stepped.lengths)
+        shares, draws = np.bincount(stepped.numbers, weights[part]), stepped.draws
+        return draws.targets, draws.chances * np.repeat(shares, draws.lengths)
 
     targets, chances = zip(*world.in_batches(keys, run), strict=True)
     reached, numbers = factorize(np.concatenate(targets))

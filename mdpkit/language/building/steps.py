@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints
 from mdpkit.language import program as core
-from mdpkit.language.running import arithmetic
+from mdpkit.language.running import arithmetic, budget
 from mdpkit.language.running.distributions import LEAST_CHANCE
 from mdpkit.language.running.execute import EARNED, WEIGHT, Run, Watcher
 from mdpkit.language.running.faults import Fault
@@ -28,58 +28,74 @@ _ROUNDING = 32 * EPSILON
 """The share of its turnover by which an expected reward may be off, through its chances too."""
 
 
-class Stepped(NamedTuple):
-    """Pair `i` gains `rewards[i]` on average, and goes on as the *draw* `draws[i]`.
+class Draws(NamedTuple):
+    """Draw `k` has `lengths[k]` outcomes, sorted by `targets`.
 
-    Draw `k` has `lengths[k]` outcomes, sorted by `targets`. If rewards are itemized, `rewards`
-    is what was earned before the draw, and `earned` what each outcome adds to it.
+    `rewards` and `turnover` are as in `Run`. Unless rewards are itemized, `earned` is empty.
     """
 
     rewards: Floats
-    draws: Ints
+    turnover: Floats
     lengths: Ints
     targets: Keys
     chances: Floats
-    earned: Floats | None
-    is_random: bool
-    """Can a reward differ from its mean?"""
+    earned: Floats
+
+    @classmethod
+    def joined(cls, parts: Sequence[Draws]) -> Draws:
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Stepped(NamedTuple):
+    """Pair `i` gains `rewards[i]` on average, and goes on as number `numbers[i]` of the `draws`.
+
+    If rewards are itemized, `rewards` is only what was earned before the draw.
+    """
+
+    rewards: Floats
+    numbers: Ints
+    draws: Draws
 
 
 def take_step(
     step: core.Step, pairs: Rows, itemized: bool = False, watch: Watcher | None = None
 ) -> Stepped:
     """A fault's rows are numbers of pairs."""
-    first = Run(pairs, itemized, watch)
+    run = Run(pairs, itemized, watch)
     unwritten = pairs[KEY] - pairs.world.space.encode(pairs, step.writes)
-    rows = first.block(step.certain, first.rows.bind({core.UNWRITTEN: unwritten}))
-    leaders = rows
-    draws: Ints = np.arange(rows.size)
-    if step.shared is not None:
-        groups = group(columns_of(tuple(rows[slot] for slot in sorted(step.shared))), rows.size)
-        leaders, draws = rows.take(groups.firsts), groups.numbers
-    second = Run(leaders, itemized, watch)
-    try:
-        outcomes = _outcomes(second.block(step.random, second.rows), second, step, itemized)
-    except Fault as fault:
-        blamed = np.asarray(fault.rows)
-        others = np.flatnonzero(np.isin(draws, blamed))
-        fault.rows = np.append(np.argmax(draws == blamed[0]), others)
-        raise
+    rows = run.block(step.certain, run.rows.bind({core.UNWRITTEN: unwritten}))
+    numbers, draws = _share(step, rows, lambda some: _draw(step, Run(some, itemized, watch)))
     if itemized:
-        return Stepped(column(rows[EARNED], rows.size), draws, *outcomes, is_random=True)
-    total = first.rewards + second.rewards.take(draws)
-    turnover = first.turnover + second.turnover.take(draws)
+        return Stepped(column(rows[EARNED], rows.size), numbers, draws)
+    total = run.rewards + draws.rewards.take(numbers)
     try:
-        rewards = arithmetic.without_noise(total, _ROUNDING * arithmetic.finite(turnover))
+        turnover = arithmetic.finite(run.turnover + draws.turnover.take(numbers))
     except Fault as fault:
         raise fault.locate(step.at, rows[ORIGIN]) from None
-    return Stepped(rewards, draws, *outcomes, is_random=bool(second.turnover.any()))
+    return Stepped(arithmetic.without_noise(total, _ROUNDING * turnover), numbers, draws)
 
 
-def _outcomes(
-    ended: Rows, run: Run, step: core.Step, itemized: bool
-) -> tuple[Ints, Keys, Floats, Floats | None]:
-    """The rows that ended or stopped, merged by origin and next state."""
+def _share(step: core.Step, rows: Rows, draw: Callable[[Rows], Draws]) -> tuple[Ints, Draws]:
+    """Draw once for all the pairs that agree on what the rest of the step reads."""
+    if step.shared is None:
+        return np.arange(rows.size), draw(rows)
+    groups = group(columns_of(tuple(rows[slot] for slot in sorted(step.shared))), rows.size)
+    firsts, numbers = groups.firsts, groups.numbers
+
+    def draw_some(part: slice) -> Draws:
+        try:
+            return draw(rows.take(firsts[part]))
+        except Fault as fault:
+            blamed = np.asarray(fault.rows) + part.start
+            fault.rows = np.append(firsts[blamed[0]], np.flatnonzero(np.isin(numbers, blamed)))
+            raise
+
+    return numbers, Draws.joined(budget.in_parts(len(firsts), draw_some))
+
+
+def _draw(step: core.Step, run: Run) -> Draws:
+    """Run the rest of the step, and merge the rows that end or stop by origin and next state."""
+    ended = run.block(step.random, run.rows)
     space = ended.world.space
     parts = [rows.bind({KEY: np.full(rows.size, space.size, space.dtype)}) for rows in run.stopped]
     if ended.size:
@@ -96,11 +112,13 @@ def _outcomes(
     keys = np.concatenate([part[KEY] for part in parts]) if len(parts) > 1 else parts[0][KEY]
     groups = group([origins, keys, *columns_of(earned)], size)
     firsts = groups.firsts
-    return (
+    return Draws(
+        run.rewards,
+        run.turnover,
         np.bincount(origins.take(firsts), minlength=run.rows.size),
         keys.take(firsts),
         np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE),
-        column(earned, size).take(firsts) if itemized else None,
+        column(earned, size).take(firsts) if run.itemized else np.zeros(0),
     )
 
 
@@ -121,6 +139,6 @@ def blame_assignment(run: Callable[[Watcher], T]) -> T:
 def self_loops(keys: Keys, itemized: bool) -> Stepped:
     """The one free step of each terminal state."""
     size = len(keys)
-    earned = np.zeros(size) if itemized else None
-    ones = np.ones(size, np.int64)
-    return Stepped(np.zeros(size), np.arange(size), ones, keys, np.ones(size), earned, False)
+    nothing, ones = np.zeros(size), np.ones(size, np.int64)
+    draws = Draws(nothing, nothing, ones, keys, np.ones(size), nothing[: size * itemized])
+    return Stepped(nothing, np.arange(size), draws)

@@ -13,7 +13,7 @@ from mdpkit.errors import did_you_mean
 from mdpkit.language import program as core
 from mdpkit.language.lowering import queries
 from mdpkit.language.lowering.liveness import reads
-from mdpkit.language.lowering.scope import Locals, Scope, is_integer
+from mdpkit.language.lowering.scope import Locals, Scope, is_integer, n_arguments
 from mdpkit.language.reading import tree
 from mdpkit.language.running.functions import FUNCTIONS
 from mdpkit.language.source import Place
@@ -99,8 +99,9 @@ class Expressions:
     def once(self, key: Hashable, name: tree.Name, lower: Callable[[], T]) -> T | None:
         """Lower a declaration on its first use. `None` means that it uses itself."""
         if key not in self._lowered:
-            self._lowered[key] = None
+            self._lowered[key], size = None, self._size
             self._lowered[key] = lower()
+            self._size = size
         elif self._lowered[key] is None:
             self.scope.report(name.at, f"`{name.text}` is defined in terms of itself")
         return self._lowered[key]  # type: ignore[no-any-return]
@@ -239,9 +240,7 @@ class Expressions:
         if node.keywords:
             return self.scope.report(node.keywords[0].name.at, f"`{text}` has no named arguments")
         if not arity[0] <= count <= arity[1]:
-            wanted = {arity[0]: f"{arity[0]}", np.inf: f"at least {arity[0]}"}.get(
-                arity[1], "1 or 2"
-            )
-            plural = "s" * (wanted[-1] != "1")
-            return self.scope.report(at, f"`{text}` takes {wanted} argument{plural}, not {count}")
+            bound, most = ("at least", arity[0]) if count < arity[0] else ("at most", int(arity[1]))
+            wanted = n_arguments(most) if arity[0] == arity[1] else f"{bound} {n_arguments(most)}"
+            return self.scope.report(at, f"`{text}` takes {wanted}, not {count}")
         return apply(at, text, *(self.lower(argument, names) for argument in node.arguments))

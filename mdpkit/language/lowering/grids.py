@@ -77,9 +77,8 @@ class Grid:
             if not (given := self._scope.match(call, ["direction"])):
                 return literal(at, False)
             return self._barred(at, *self._neighbour(at, lower(given["direction"], names)))
-        if not (
-            given := self._scope.match(call, ["tile", "row", "col"][: len(call.arguments) | 1])
-        ):
+        signature = ["tile"] if len(call.arguments) < 2 else ["tile", "row", "col"]
+        if not (given := self._scope.match(call, signature)):
             return literal(at, False)
         marks, *cell = given.values()
         if not isinstance(marks, tree.Quoted):
@@ -168,9 +167,8 @@ class Grid:
 
     def not_on_wall(self, at: Place) -> core.Require:
         free = apply(at, "not", _is(self._tile(at, self._row, self._col), "#"))
-        return core.Require(
-            at, free, "this ends on the wall at row {}, col {}", (self._row, self._col)
-        )
+        message = "this ends on the wall at row {}, col {}"
+        return core.Require(at, free, message, (self._row, self._col))
 
     # The bodies of tiles
 
@@ -185,9 +183,7 @@ class Grid:
             if body is not None:
                 found.append((characters.text, statements.block(body, {})))
             elif instead:
-                self._scope.report(
-                    characters.at, "`instead` needs a body, as in `instead { stop }`"
-                )
+                self._scope.report(characters.at, "`instead` needs a body, such as `{ stop }`")
         return found
 
     def around(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mdpkit.errors import did_you_mean
 from mdpkit.language import program as core
-from mdpkit.language.lowering.scope import Locals
+from mdpkit.language.lowering.scope import Locals, n_arguments
 from mdpkit.language.reading import tree
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _of_action(
         declared = scope.actions[name.text]
         count = len(declared.choices) if isinstance(declared, tree.Action) else 0
         if len(given) != count or (isinstance(action, tree.Call) and action.keywords):
-            wanted = f"{count} argument{'s' * (count != 1)}"
+            wanted = n_arguments(count)
             return scope.report(action.at, f"the action `{name.text}` takes {wanted}, in order")
         arguments = tuple(expressions.lower(argument, names) for argument in given)
         return _of(call)._replace(action=name.text, arguments=arguments)

@@ -88,7 +88,7 @@ class Scope:
         names = (*required, *optional)
         usage = f"write `{call.name.text}({', '.join(names)})`".replace(", max)", ", max=m)")
         if len(call.arguments) > len(names):
-            most = f"{len(names)} argument{'s' * (len(names) != 1)}"
+            most = n_arguments(len(names))
             self.report(
                 call.at, f"`{call.name.text}` takes {most}, not {len(call.arguments)}", usage
             )
@@ -105,6 +105,10 @@ class Scope:
                 self.report(call.at, f"`{call.name.text}` needs its argument `{name_text}`", usage)
                 return None
         return {name: given[name] for name in names if name in given}
+
+
+def n_arguments(count: int) -> str:
+    return f"{count} argument{'s' * (count != 1)}"
 
 
 def is_integer(text: str) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,21 +13,28 @@ from mdpkit import limits
 from mdpkit.errors import LimitError
 from mdpkit.language.running.faults import Trouble
 
+T = TypeVar("T")
+
+FIRST_BATCH = 2048
+BATCH_WIDTH = 400_000
+"""Rows at a batch's widest: few enough for the cache, and enough to make Python's share small."""
+
 _WIDEST_BATCH = 1 << 21
 _LONGEST_BATCH = 1 << 26
 
 
 class TooLarge(Trouble):
-    """A batch should be split; if it cannot be, `subject` is past the `limit`."""
+    """`subject` is past the `limit`; but if it `is_divisible`, a smaller batch may do better."""
 
     def __init__(self, limit: limits.Limit, subject: str) -> None:
         self.limit = limit
         self.subject = subject
-
-    @property
-    def is_divisible(self) -> bool:
-        """Could a part of the batch do better?"""
-        return self.limit in (limits.ACTIONS, limits.OUTCOMES, limits.ITEMS, limits.OPERATIONS)
+        self.is_divisible = limit in (
+            limits.ACTIONS,
+            limits.OUTCOMES,
+            limits.ITEMS,
+            limits.OPERATIONS,
+        )
 
     def error(self, *notes: str) -> LimitError:
         return self.limit.error(self.subject, self.at.span if self.at else None, notes)
@@ -86,3 +94,22 @@ def fresh(divisible: bool = False) -> Iterator[Budget]:
             yield current()
     finally:
         _budget.reset(token)
+
+
+def in_parts(size: int, task: Callable[[slice], T]) -> list[T]:
+    """The results of `task` on consecutive parts of `size` rows, each a batch of a good width."""
+    results, first, count = [], 0, FIRST_BATCH
+    while first < size:
+        count = min(count, size - first)
+        try:
+            with fresh(divisible=count > 1) as used:
+                results.append(task(slice(first, first + count)))
+        except TooLarge as excess:
+            excess.is_divisible &= count > 1
+            if not excess.is_divisible:
+                raise
+            count = max(count // 8, 1)
+        else:
+            first += count
+            count = max(min(BATCH_WIDTH * count // max(used.width, 4 * count), 64 * count), 1)
+    return results

@@ -47,7 +47,7 @@ class Run:
         self.rewards: Floats = np.zeros(rows.size)
         self.turnover: Floats = np.zeros(rows.size)
         self.stopped: list[Rows] = []
-        self._itemized = itemized
+        self.itemized = itemized
         self._always = (ORIGIN, WEIGHT, EARNED)
         self._watch = watch
         self._budget = budget.current()
@@ -81,7 +81,7 @@ class Run:
 
     def _earn(self, node: core.Earn, rows: Rows) -> Rows:
         amount = evaluate_as(number, node.amount, rows)
-        if self._itemized:
+        if self.itemized:
             return rows.bind({EARNED: arithmetic.add(rows[EARNED], amount)})
         weighted = amount * rows[WEIGHT]
         expected = self._by_origin(weighted, rows)
@@ -123,7 +123,7 @@ class Run:
                 left = rows.take(positions)
         if not node.in_place or len(parts) == 1:
             return rows.join(parts, (*node.keep, *self._always))
-        changed = (*node.keep, EARNED) if self._itemized else node.keep
+        changed = (*node.keep, EARNED) if self.itemized else node.keep
         return rows.bind({s: interleave([part[s] for part in parts], indices) for s in changed})
 
     def _chance(self, node: core.Chance, rows: Rows) -> Rows:

@@ -25,8 +25,6 @@ from mdpkit.language.running.values import Lists, Value, column, take, to_python
 
 T = TypeVar("T")
 
-_BATCH = 1 << 16
-
 
 class World:
     """`given` holds the parameters that differ from their defaults."""
@@ -76,19 +74,14 @@ class World:
         return np.concatenate([np.zeros(0, bool), *parts])
 
     def in_batches(self, keys: Keys, task: Callable[[Rows, slice], T]) -> list[T]:
-        """The results of `task` on consecutive parts of `keys`, as large as the limits allow."""
-        results, first, size = [], 0, _BATCH
-        while first < len(keys):
-            part = slice(first, first + size)
-            with self.running(keys[part]):
-                try:
-                    results.append(task(self.rows(keys[part]), part))
-                    first += size
-                except TooLarge as excess:
-                    if len(keys[part]) == 1 or not excess.is_divisible:
-                        raise
-                    size = max(len(keys[part]) // 16, 1)
-        return results
+        """The results of `task` on consecutive parts of `keys`. A fault is an error."""
+
+        def run(part: slice) -> T:
+            with self._explaining(keys[part]):
+                return task(self.rows(keys[part]), part)
+
+        with self.running():
+            return budget.in_parts(len(keys), run)
 
     def rows_of(self, names: Names) -> Rows:
         """A row for each state of a compiled model, but for `end`."""
@@ -100,15 +93,20 @@ class World:
     def running(self, keys: Keys | None = None) -> Iterator[None]:
         """Evaluate within this, and a fault is an error. `keys` are the states of the origins."""
         try:
-            with budget.fresh():
+            with budget.fresh(), self._explaining(keys):
                 yield
+        except TooLarge as excess:
+            raise excess.error() from None
+
+    @contextmanager
+    def _explaining(self, keys: Keys | None) -> Iterator[None]:
+        try:
+            yield
         except Fault as fault:
             notes = []
             if keys is not None and fault.rows is not None:
                 notes = self.space.whereabouts(keys[fault.rows[0]])
             raise ModelError(self.explain(fault, *notes)) from None
-        except TooLarge as excess:
-            raise excess.error() from None
 
     def explain(self, fault: Fault, *notes: str) -> Diagnostic:
         with budget.fresh():
