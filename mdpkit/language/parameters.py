@@ -15,8 +15,9 @@ from mdpkit import limits
 from mdpkit.core.names import describe_value
 from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
 from mdpkit.language import program as core
-from mdpkit.language.running import budget, lists
+from mdpkit.language.running import budget
 from mdpkit.language.running.arithmetic import integer, number, truth
+from mdpkit.language.running.constructors import pack
 from mdpkit.language.running.faults import require
 from mdpkit.language.running.values import Lists, Value, name
 from mdpkit.language.running.world import World
@@ -79,7 +80,7 @@ def _setting(defaults: World, text: str, value: Any) -> Value:
         if (
             fitting := _as_kind(kind, value.item() if isinstance(value, np.generic) else value)
         ) is not None:
-            return lists.pack(_value(fitting, program))
+            return pack(_value(fitting, program))
     except (ValueError, OverflowError) as error:
         raise constant.at.error(f"`{text}` cannot be set: {error}") from None
     wanted = {"bool": "`true` or `false`", "integer": "an integer", "real": "a number"}

@@ -28,6 +28,7 @@ AS_IN_PYTHON = [
     *("sum(0.5 * i for i in range(100) if i % 3 == x)", "all(i < 1 for i in range(x))"),
     *("[[1, 2], [3]][x > 0][0]", "[[1, 0.5], [2, 0.25]][x > 0][1]", "[1, 2, 3, 4, 5][x + 2]"),
     *("sum(len([j for j in range(i)]) for i in range(x + 2))", "2 ** 62 + x - 2 ** 62"),
+    *("([i for i in range(x)] + [7, x] + [])[1]", "x / 2 in [i / 2 - 1 for i in range(99)]"),
     *("[i for i in range(x)] == [0]", "sum(a * b for a in [1, x] for b in [2, 3] if a != b)"),
 ]
 

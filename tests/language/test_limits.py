@@ -24,7 +24,7 @@ SMALL = {
     "VARIABLES": "var q[51]: bool = false; action go { }",
     "ITEMS": "action go { reward sum(0..99) }",
     "CELLS": 'grid """S.""" scale 6; moves up',
-    "TERMS": "var x: 0..1; let f(a) = a + x; let g(a) = f(f(f(a))); action go { cost g(g(g(g(x)))) }",
+    "TERMS": "let f(a) = a + a + a + a + a; action go { cost f(f(f(f(f(f(f(f(f(1))))))))) }",
     "NESTING": f"action go {{ reward {'(' * 51}1{')' * 51} }}",
 }
 

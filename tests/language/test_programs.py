@@ -111,6 +111,16 @@ def test_a_let_reads_the_state_where_it_is_used():
     assert compiled(text).rewards.tolist() == [10, 11]
 
 
+def test_a_list_grows_as_the_state_says():
+    body = "let near = []; for i in 0..2 { if abs(i - x) == 1 { near += [i] } }; x ~ uniform(near)"
+    found = steps(compiled(f"var x: 0..2; action go {{ {body} }}"))
+    assert [following for _, following in found.values()] == [{1: 1}, {0: 0.5, 2: 0.5}, {1: 1}]
+
+
+def test_a_def_in_a_comment_hides_no_keyword():
+    assert compiled("# def reward(n) { }\naction go { reward(2) }").rewards[0] == 2
+
+
 def test_an_array_is_copied():
     text = "var q[2]: 0..1 = [0, 1]; action swap { let was = q; q[0] = was[1]; q[1] = was[0] }"
     assert steps(compiled(text))[(0, 1), "swap"][1] == {(1, 0): 1}

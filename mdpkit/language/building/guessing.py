@@ -29,7 +29,7 @@ class Rays:
         if self._pause > 0 or not self._pieces:
             return frontier[:0]
         steps = np.arange(1, max(self._allowance // len(frontier), 2) + 1)
-        return (frontier[:, None] + self._strides(frontier)[:, None] * steps).ravel()  # type: ignore[no-any-return]
+        return (frontier[:, None] + self._strides(frontier)[:, None] * steps).ravel()
 
     def learn(self, pieces: Sequence[Piece], guessed: int, hits: int) -> None:
         """After a round. The more often guesses fail, the longer the pause before the next."""

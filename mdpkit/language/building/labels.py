@@ -53,10 +53,10 @@ def unify(
         sizes = [labels.size for labels, _, _ in parts]
         arguments = concatenate([labels.arguments for labels, _, _ in parts], sizes)
         labels, places = Labels(action, arguments, sum(sizes)).distinct()
-        for (_, recode, rows), own_places in zip(
+        for (_, recode, used), own_places in zip(
             parts, np.split(places, np.cumsum(sizes)), strict=False
         ):
-            recode[rows] = first + own_places
+            recode[used] = first + own_places
         unified.append(labels)
         first += labels.size
     return unified, recodes

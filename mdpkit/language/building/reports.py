@@ -143,7 +143,7 @@ class _Ways:
 
     def _action(self, state: int, following: int) -> str:
         return next(
-            labels[whole.codes[pair]][0]
+            labels[int(whole.codes[pair])][0]
             for whole, labels in zip(self._wholes, self._labels, strict=True)
             for pair in range(whole.offsets[state], whole.offsets[state + 1])
             if following in whole.targets[whole.indptr[pair] : whole.indptr[pair + 1]]

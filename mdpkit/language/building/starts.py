@@ -108,7 +108,7 @@ def _cells(world: World, grid: core.Grid, character: str, invert: bool = False) 
 
 
 def _off_walls(world: World, grid: core.Grid, keys: Keys) -> Keys:
-    return keys[~world.over(keys, partial(evaluate, grid.barred))]
+    return np.compress(~world.over(keys, partial(evaluate, grid.barred)), keys)
 
 
 def _combinations(world: World, options: Options) -> Keys:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Container, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from mdpkit import limits
@@ -14,10 +15,8 @@ RESERVED = frozenset(
     ("if", "else", "for", "while", "and", "or", "not", "in", "true", "false", "True", "False")
 )
 
-_BLANK = r"(?:\s|#[^\n]*)*+"
-_GOES_ON = re.compile(rf"{_BLANK}(?:\{{|else\b(?!\s*:))")
+_GOES_ON = re.compile(r"\{|else\b(?!\s*:)")
 _ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
-_PROCEDURE = re.compile(r"def\s+(\w+)")
 
 
 class Token(NamedTuple):
@@ -35,7 +34,7 @@ class Vocabulary:
         self.types = {t.pattern.value: t.name for t in terminals if t.pattern.type == "str"}
         signs = sorted((text for text in self.types if not text.isalpha()), key=len, reverse=True)
         kinds = {
-            "_END": r"[\n;]",
+            "_END": r"[\n;](?:\s|#[^\n]*)*+",
             **{t.name: t.pattern.value for t in terminals if t.pattern.type == "re"},
             "SIGN": "|".join(map(re.escape, signs)),
             "OTHER": ".",
@@ -53,7 +52,7 @@ class Lexer:
         self._vocabulary = vocabulary
         self._place = place
         self._expected = expected
-        self._procedures = set(_PROCEDURE.findall(place.text))
+        self._hides = cache(self._is_procedure)
         self._in_table = False
         self._brackets = 0
         self.statement: list[Token] = []
@@ -67,8 +66,8 @@ class Lexer:
             at = Place(source, *match.span(kind))
             position = at.end
             if kind == "_END":
-                if match[kind] == ";" or not self._goes_on(position):
-                    yield from self._end_statement(at)
+                if match[kind][0] == ";" or not self._goes_on(position):
+                    yield from self._end_statement(at._replace(end=at.start + 1))
                 continue
             if match[kind] == "}":
                 yield from self._end_statement(at)
@@ -112,13 +111,16 @@ class Lexer:
         if keyword not in expected or "NAME" not in expected:
             return keyword in expected
         # At the start of a statement both fit: `cost 1`, but `cost += 1`.
-        if at.text in self._procedures and at.source.text.startswith("(", at.end):
+        if at.source.text.startswith("(", at.end) and self._hides(at.text):
             return False
         return not _ASSIGNED.match(at.source.text, at.end)
 
+    def _is_procedure(self, word: str) -> bool:
+        return bool(re.search(rf"(?m)^[^#\n]*\bdef\s+{word}\b", self._place.text))
+
     def _note(self, token: Token, opens_block: bool) -> None:
         self.statement.append(token)
-        if token.text in ("(", "[", "{") and token.type != "PLAIN_ROWS":
+        if token.text in ("(", "[", "{"):
             self.open.append(token)
             token.at.check(limits.NESTING, len(self.open), "this")
             self._brackets += not opens_block

@@ -13,6 +13,7 @@ from mdpkit.core.types import Ints
 from mdpkit.language import program as core
 from mdpkit.language.running import lists
 from mdpkit.language.running.arithmetic import number, truth
+from mdpkit.language.running.constructors import unpack
 from mdpkit.language.running.faults import Fault, Trouble
 from mdpkit.language.running.functions import FUNCTIONS
 from mdpkit.language.running.grouping import group
@@ -128,7 +129,7 @@ def _comprehension(node: core.Comprehension, rows: Rows) -> Value:
     (slot, domain, test), *others = node.clauses
     if not others and not test:
         # With few items and many rows, a column for each item is quicker than a row for each.
-        items = evaluate_as(lambda value: lists.unpack(value, min(rows.size, 256)), domain, rows)
+        items = evaluate_as(lambda value: unpack(value, min(rows.size, 256)), domain, rows)
         if items is not None:
             return bounded(tuple(evaluate(node.item, rows.bind({slot: item})) for item in items))
     inner, owner = expand(node.clauses, rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.language.running import arithmetic, board, lists
+from mdpkit.language.running import arithmetic, board, constructors, lists
 from mdpkit.language.running.arithmetic import number
 from mdpkit.language.running.faults import require
 from mdpkit.language.running.values import Value, is_list, is_name, length
@@ -43,9 +43,9 @@ def _close(left: Value, right: Value, tolerance: Value) -> Value:
 _ONE, _MANY = (1, 1), (1, np.inf)
 
 FUNCTIONS = {
-    "+": Builtin(lists.add),
+    "+": Builtin(constructors.add, sized=True),
     "neg": Builtin(arithmetic.negate),
-    "*": Builtin(lists.multiply),
+    "*": Builtin(constructors.multiply),
     "/": Builtin(arithmetic.dividing(operator.truediv)),
     "//": Builtin(arithmetic.dividing(operator.floordiv)),
     "%": Builtin(arithmetic.dividing(operator.mod)),
@@ -59,9 +59,9 @@ FUNCTIONS = {
     "in": Builtin(lists.contains, sized=True),
     "between": Builtin(lists.between),
     "not": Builtin(lambda value: ~arithmetic.truth(value)),
-    "..": Builtin(lists.make_range),
+    "..": Builtin(constructors.make_range),
     "list": Builtin(lambda *items: items),
-    "set": Builtin(lists.make_set, sized=True),
+    "set": Builtin(constructors.make_set, sized=True),
     "index": Builtin(lists.item),
     "replace": Builtin(lists.replace),
     "min": Builtin(lists.least, _MANY, sized=True),

@@ -1,21 +1,20 @@
-"""What can be done with lists, ranges and sets. `size` is the number of rows."""
+"""Looking into lists, ranges and sets. `size` is the number of rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
-from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
-from mdpkit import limits
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Ints
-from mdpkit.language.running import arithmetic, budget
+from mdpkit.language.running import arithmetic
 from mdpkit.language.running.arithmetic import integer, number, truth
-from mdpkit.language.running.faults import Fault, holds, require
+from mdpkit.language.running.constructors import fixed, unpack
+from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.values import (
     Lists,
@@ -23,7 +22,6 @@ from mdpkit.language.running.values import (
     column,
     columns_of,
     common_type,
-    concatenate,
     interleave,
     is_list,
     length,
@@ -34,53 +32,6 @@ from mdpkit.language.running.values import (
 
 _SHORT = 64
 """Up to this length, a list is worked on item by item."""
-
-
-def make_range(low: Value, high: Value) -> Lists:
-    low, high = (integer(end, "each end of a range") for end in (low, high))
-    return Lists(
-        None, low, np.maximum(arithmetic.add(high, arithmetic.negate(low), np.int64(1)), 0)
-    )
-
-
-def make_set(size: int, items: Value) -> Value:
-    """The items without their repeats, in the order written."""
-    rows = size if columns_of(items) else 1
-    lengths, pool = spread(items, rows)
-    owner = owners(lengths)
-    firsts = np.sort(group([owner, *columns_of(pool)], len(owner)).firsts)
-    if len(firsts) == len(owner):
-        return items
-    return Lists.packed(take(pool, firsts), np.bincount(owner[firsts], minlength=rows))
-
-
-def unpack(items: Value, most: float = np.inf) -> tuple[Value, ...] | None:
-    """A tuple of the items, if there are equally many in all rows, and at most `most`."""
-    if isinstance(items, tuple):
-        return items
-    count = take(length(items), 0)
-    if count > most or not holds(items.lengths == count):
-        return None
-    return _itemwise(int(count), (items.items(items.starts + k) for k in range(count)))
-
-
-def pack(value: Value) -> Value:
-    """A constant in the form that is quickest to index, where that changes no item's type."""
-    if not isinstance(value, tuple) or not value or _leaf_type(value) is None:
-        return value
-    pool = concatenate([pack(item) for item in value], [1] * len(value))
-    return Lists(pool, np.int64(0), np.int64(len(value)))
-
-
-def _leaf_type(value: Value) -> Any:
-    """The one type and depth of everything in a value, or None."""
-    if isinstance(value, tuple):
-        types = {_leaf_type(item) for item in value}
-        return (types.pop(),) if len(types) == 1 and None not in types else None
-    if isinstance(value, Lists):
-        inner = np.dtype(np.int64) if value.pool is None else _leaf_type(value.pool)
-        return None if inner is None else (inner,)
-    return value.dtype
 
 
 def _position(items: Value, index: Value) -> Value:
@@ -107,16 +58,10 @@ def item(items: Value, index: Value) -> Value:
 
 def replace(items: Value, index: Value, new: Value) -> Value:
     """The list with `new` at `index`."""
-    index, old = _position(items, index), _fixed(items)
+    index, old = _position(items, index), fixed(items)
     if not isinstance(index, np.ndarray):
         return (*old[:index], new, *old[index + 1 :])
     return tuple(select(index == k, new, each) for k, each in enumerate(old))
-
-
-def _fixed(items: Value) -> tuple[Value, ...]:
-    if (fixed := unpack(items)) is None:
-        raise Fault("this needs a list whose length does not depend on the state")
-    return fixed
 
 
 def select(mask: Any, then: Value, otherwise: Value) -> Value:
@@ -131,35 +76,14 @@ def select(mask: Any, then: Value, otherwise: Value) -> Value:
     return np.where(mask, then.astype(dtype, copy=False), otherwise.astype(dtype, copy=False))
 
 
-def add(*terms: Value) -> Value:
-    if len(terms) > 1 and all(map(is_list, terms)):
-        count = sum(int(take(length(term), 0)) for term in terms)
-        return _itemwise(count, (each for term in terms for each in _fixed(term)))
-    return arithmetic.add(*terms)
-
-
-def multiply(left: Value, right: Value) -> Value:
-    if is_list(left) == is_list(right):
-        return arithmetic.multiply(left, right)
-    items, times = (left, right) if is_list(left) else (right, left)
-    times, once = np.maximum(integer(times, "the number of repeats"), 0), _fixed(items)
-    if isinstance(times, np.ndarray):
-        raise Fault("this needs a number of repeats that does not depend on the state")
-    return _itemwise(int(times) * len(once), cycle(once))
-
-
-def _itemwise(count: int, items: Iterable[Value]) -> tuple[Value, ...]:
-    """A list that is made one item at a time may be no longer than one that is written out."""
-    if count > limits.TERMS.value:
-        raise budget.TooLarge(limits.TERMS, "this list")
-    return tuple(islice(items, count))
+def _comparable(value: Value) -> Value:
+    """Names become integers that are below all those in use."""
+    return value.astype(np.int64) if value.dtype.kind == "u" else value
 
 
 def equal(size: int, left: Value, right: Value) -> Value:
     if not (is_list(left) or is_list(right)):
-        if "u" in (left.dtype.kind, right.dtype.kind):
-            left, right = (v.astype(np.int64) if v.dtype.kind == "u" else v for v in (left, right))
-        return left == right
+        return _comparable(left) == _comparable(right)
     if not (is_list(left) and is_list(right)):
         raise Fault("this compares {} with {}, but only one is a list", *take((left, right), 0))
     if isinstance(left, tuple) and isinstance(right, tuple):
@@ -175,9 +99,7 @@ def equal(size: int, left: Value, right: Value) -> Value:
 
 
 def between(value: Value, low: Value, high: Value) -> Value:
-    # As an integer, a name is below every range.
-    is_named = not is_list(value) and value.dtype.kind == "u"
-    value = value.astype(np.int64) if is_named else number(value)
+    value = number(value if is_list(value) else _comparable(value))
     return (number(low) <= value) & (value <= number(high))
 
 
@@ -186,6 +108,8 @@ def contains(size: int, value: Value, items: Value) -> Value:
         return between(value, items.starts, items.starts + (items.lengths - 1))
     if (short := unpack(items, _SHORT)) is not None:
         return reduce(np.logical_or, (equal(size, value, each) for each in short), np.False_)
+    if not columns_of(items) and not is_list(value) and not is_list(pool := spread(items, 1)[1]):
+        return np.isin(_comparable(value), _comparable(pool))[()]
     lengths, pool = spread(items, size)
     owner, found = owners(lengths), np.zeros(size, bool)
     if len(owner):

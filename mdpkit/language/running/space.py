@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit.core import names
-from mdpkit.language.running import lists
+from mdpkit.language.running.constructors import fixed
 from mdpkit.language.running.domains import Domain, Interval
 from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.values import Value, is_list, length, to_python
@@ -34,7 +34,7 @@ class Variable:
         return (value,) if self.count is None else value
 
     def codes_in(self, keys: Keys) -> Keys:
-        return (keys // self.stride % self.size).astype(np.int64)
+        return np.asarray(keys // self.stride % self.size, np.int64)
 
     def accept(self, value: Value) -> Value:
         """What is stored if `value` is assigned; one value fills a whole array."""
@@ -44,7 +44,7 @@ class Variable:
             return (self.domain.accept(value, self.name),) * self.count
         message = f"`{self.name}` holds {self.count} values, but this list has {{}}"
         require(length(value) == self.count, message, length(value))
-        return tuple(self.domain.accept(item, self.name) for item in lists.unpack(value) or ())
+        return tuple(self.domain.accept(item, self.name) for item in fixed(value))
 
 
 class Space:
@@ -117,9 +117,8 @@ class Space:
         for position, each in enumerate(codes):
             stored[:, position] = each if symbols else domain.values(each)
         stored.flags.writeable = False
-        return names.Variable(
-            variable.name, stored[:, 0] if variable.count is None else stored, symbols
-        )
+        shaped = stored[:, 0] if variable.count is None else stored
+        return names.Variable(variable.name, shaped, symbols)
 
     def describe(self, key: int) -> str:
         """A state as messages write it."""

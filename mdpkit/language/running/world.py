@@ -16,6 +16,7 @@ from mdpkit.language import program as core
 from mdpkit.language.running import budget, lists
 from mdpkit.language.running.arithmetic import integer
 from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.constructors import pack
 from mdpkit.language.running.domains import domain_of
 from mdpkit.language.running.evaluate import evaluate, evaluate_as
 from mdpkit.language.running.faults import Fault, require
@@ -39,7 +40,7 @@ class World:
             try:
                 with budget.fresh():
                     value = take(evaluate(node.value, self._one_row()), 0)
-                    self._constants[node] = lists.pack(value)
+                    self._constants[node] = pack(value)
             except Fault as fault:
                 # It is a fault of every row that asks.
                 fault.rows, fault.located = None, False

@@ -1,0 +1,114 @@
+"""Making lists, and turning them from one form into the other. `size` is the number of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.language.running import arithmetic
+from mdpkit.language.running.arithmetic import integer
+from mdpkit.language.running.budget import TooLarge
+from mdpkit.language.running.faults import Fault, holds
+from mdpkit.language.running.grouping import group
+from mdpkit.language.running.values import (
+    Lists,
+    Value,
+    columns_of,
+    concatenate,
+    is_list,
+    length,
+    owners,
+    spread,
+    take,
+)
+
+
+def make_range(low: Value, high: Value) -> Lists:
+    low, high = (integer(end, "each end of a range") for end in (low, high))
+    count = arithmetic.add(high, arithmetic.negate(low), np.int64(1))
+    return Lists(None, low, np.maximum(count, 0))
+
+
+def make_set(size: int, items: Value) -> Value:
+    """The items without their repeats, in the order written."""
+    rows = size if columns_of(items) else 1
+    lengths, pool = spread(items, rows)
+    owner = owners(lengths)
+    firsts = np.sort(group([owner, *columns_of(pool)], len(owner)).firsts)
+    if len(firsts) == len(owner):
+        return items
+    return Lists.packed(take(pool, firsts), np.bincount(owner[firsts], minlength=rows))
+
+
+def add(size: int, *terms: Value) -> Value:
+    """Python's `+`: the sum of numbers, or lists one after another."""
+    if len(terms) == 1 or not all(map(is_list, terms)):
+        return arithmetic.add(*terms)
+    if all(isinstance(term, tuple) for term in terms):
+        return _itemwise(sum(map(len, terms)), (item for term in terms for item in term))
+    rows = size if columns_of(terms) else 1
+    parts = [part for term in terms if (part := spread(term, rows))[0].any()]
+    if not parts:
+        return ()
+    lengths, pools = zip(*parts, strict=True)
+    pool = concatenate(pools, [int(each.sum()) for each in lengths])
+    by_row = np.argsort(np.concatenate([owners(each) for each in lengths]), kind="stable")
+    return Lists.packed(take(pool, by_row), np.sum(lengths, axis=0))
+
+
+def multiply(left: Value, right: Value) -> Value:
+    """Python's `*`: the product of numbers, or a list repeated."""
+    if is_list(left) == is_list(right):
+        return arithmetic.multiply(left, right)
+    items, times = (left, right) if is_list(left) else (right, left)
+    times, once = np.maximum(integer(times, "the number of repeats"), 0), fixed(items)
+    if isinstance(times, np.ndarray):
+        mend = "write a comprehension, as in `[0 for i in 1..n]`"
+        raise Fault("the number of repeats cannot depend on the state", help=mend)
+    return _itemwise(int(times) * len(once), cycle(once))
+
+
+def unpack(items: Value, most: float = np.inf) -> tuple[Value, ...] | None:
+    """A tuple of the items, if there are equally many in all rows, and at most `most`."""
+    if isinstance(items, tuple):
+        return items
+    count = take(length(items), 0)
+    if count > most or not holds(items.lengths == count):
+        return None
+    return _itemwise(int(count), (items.items(items.starts + k) for k in range(count)))
+
+
+def fixed(items: Value) -> tuple[Value, ...]:
+    if (unpacked := unpack(items)) is None:
+        raise Fault("this needs a list whose length does not depend on the state")
+    return unpacked
+
+
+def _itemwise(count: int, items: Iterable[Value]) -> tuple[Value, ...]:
+    """A list that is made one item at a time may be no longer than one that is written out."""
+    if count > limits.TERMS.value:
+        raise TooLarge(limits.TERMS, "this list")
+    return tuple(islice(items, count))
+
+
+def pack(value: Value) -> Value:
+    """A constant in the form that is quickest to index, where that changes no item's type."""
+    if not isinstance(value, tuple) or not value or _leaf_type(value) is None:
+        return value
+    pool = concatenate([pack(item) for item in value], [1] * len(value))
+    return Lists(pool, np.int64(0), np.int64(len(value)))
+
+
+def _leaf_type(value: Value) -> Any:
+    """The one type and depth of everything in a value, or None."""
+    if isinstance(value, tuple):
+        types = {_leaf_type(item) for item in value}
+        return (types.pop(),) if len(types) == 1 and None not in types else None
+    if isinstance(value, Lists):
+        inner = np.dtype(np.int64) if value.pool is None else _leaf_type(value.pool)
+        return None if inner is None else (inner,)
+    return value.dtype
