@@ -53,10 +53,9 @@ def unify(
         sizes = [labels.size for labels, _, _ in parts]
         arguments = concatenate([labels.arguments for labels, _, _ in parts], sizes)
         labels, places = Labels(action, arguments, sum(sizes)).distinct()
-        for (_, recode, used), own_places in zip(
-            parts, np.split(places, np.cumsum(sizes)), strict=False
-        ):
-            recode[used] = first + own_places
+        codes_by_part = np.split(first + places, np.cumsum(sizes[:-1], dtype=int))
+        for (_, recode, used), new_codes in zip(parts, codes_by_part, strict=True):
+            recode[used] = new_codes
         unified.append(labels)
         first += labels.size
     return unified, recodes
@@ -76,8 +75,5 @@ def spelled(program: core.Program, table: Sequence[Labels]) -> Iterator[tuple[st
             continue
         action = program.actions[number]
         for arguments in to_python(values, size, program.symbols):
-            ways = [argument for argument in arguments if argument in DIRECTIONS]
-            yield (
-                spell(action.name, arguments),
-                (ways or [action.direction])[0] if len(ways) < 2 else None,
-            )
+            ways = [each for each in arguments if each in DIRECTIONS] or [action.direction]
+            yield spell(action.name, arguments), ways[0] if len(ways) == 1 else None

@@ -83,26 +83,17 @@ class _Model:
         parameters = dict(self._parameters())
         self._check_unused()
         actions = Actions(expressions, self._all(tree.EachStep))
-        start, objective = (
-            self._single(tree.Start, "start"),
-            self._single(tree.Objective, "objective"),
-        )
-        terminal = [expressions.lower(test, {}) for (test,) in self._all(tree.Terminal)]
+        start = self._single(tree.Start, "start")
+        objective = self._single(tree.Objective, "objective")
+        assumed = [test for (test,) in self._all(tree.Assumption)]
         return core.Program(
             at=at,
             parameters=parameters,
-            assumptions=tuple(
-                expressions.constant(test, "an assumption")
-                for (test,) in self._all(tree.Assumption)
-            ),
+            assumptions=tuple(expressions.constant(test, "an assumption") for test in assumed),
             variables=tuple(self._variables()),
             start=actions.start(start) if start else None,
             actions=tuple(self._actions(actions)),
-            terminal=(
-                *(grid.terminal() if grid else ()),
-                *([table.terminal()] if table else ()),
-                *terminal,
-            ),
+            terminal=tuple(self._terminal()),
             objective=lower_objective(expressions, objective) if objective else None,
             changes=tuple(map(self._change, self._all(tree.Change))),
             properties=tuple(map(self._property, self._all(tree.Claim))),
@@ -174,6 +165,14 @@ class _Model:
                 initial = constant(each.initial, "outside `start { }`, an initial value")
                 yield core.Variable(each.name.at, each.name.text, domain, length, initial)
 
+    def _terminal(self) -> Iterator[core.Expression]:
+        if self.expressions.grid:
+            yield from self.expressions.grid.terminal()
+        if self._table:
+            yield self._table.terminal()
+        for (test,) in self._all(tree.Terminal):
+            yield self.expressions.lower(test, {})
+
     def _actions(self, actions: Actions) -> Iterator[core.Action]:
         for each in self._declarations:
             if isinstance(each, tree.Action):
@@ -187,9 +186,7 @@ class _Model:
         known = [each.name.text for each in self._all(tree.Parameter)]
         for name, _ in change.settings:
             if name.text not in known:
-                mend = (
-                    did_you_mean(name.text, known) or "`after` changes only what `param` declares"
-                )
+                mend = did_you_mean(name.text, known) or "`after` changes only a `param`"
                 self.scope.report(name.at, f"there is no parameter `{name.text}`", mend)
         constant = self.expressions.constant
         settings = ((name.text, constant(value, "a parameter")) for name, value in change.settings)

@@ -71,7 +71,7 @@ class Expressions:
         """A copy for lowering more text in the model's names, which keeps its faults to itself."""
         other = copy(self)
         other.scope = copy(self.scope)
-        other.scope.findings = {}
+        other.scope.findings, other.scope.locals = {}, list(self.scope.locals)
         if self.grid:
             other.grid = self.grid.within(other)
         return other

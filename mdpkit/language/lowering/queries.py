@@ -37,9 +37,8 @@ def _with_changes(expressions: Expressions, call: tree.Call, names: Locals) -> c
     changes = {}
     for name, value in call.keywords:
         if name.text not in known:
-            scope.report(
-                name.at, f"there is no {what} `{name.text}`", did_you_mean(name.text, known)
-            )
+            hint = did_you_mean(name.text, known)
+            scope.report(name.at, f"there is no {what} `{name.text}`", hint)
         if name.text in changes:
             scope.report(name.at, f"`{name.text}` is changed twice")
         changes[name.text] = expressions.lower(value, names)
@@ -61,12 +60,8 @@ def _of_action(
             return scope.report(action.at, f"the action `{name.text}` takes {wanted}, in order")
         arguments = tuple(expressions.lower(argument, names) for argument in given)
         return _of(call)._replace(action=name.text, arguments=arguments)
-    if isinstance(name, tree.Name) and name.text not in (
-        *names,
-        *scope.values,
-        *scope.calls,
-        "turn",
-    ):
+    computed = {*names, *scope.values, *scope.calls, "turn"}
+    if isinstance(name, tree.Name) and name.text not in computed:
         hint = did_you_mean(name.text, scope.actions)
         return scope.report(name.at, f"there is no action `{name.text}`", hint)
     return _of(call)._replace(arguments=(expressions.lower(action, names),))

@@ -32,14 +32,11 @@ class Scope:
         self.findings: dict[tuple[Place, str], Diagnostic] = {}
         self.locals: list[str] = []
 
-    def declare(self, namespace: dict[str, Any], name: tree.Name, what: Any) -> bool:
+    def declare(self, namespace: dict[str, Any], name: tree.Name, what: Any) -> None:
         """`what` is a declaration, or the place of whatever implies one."""
-        if (first := namespace.get(name.text)) is None:
-            namespace[name.text] = what
-            return True
-        line = (first if isinstance(first, Place) else first.name.at).span.line
-        self.report(name.at, f"`{name.text}` is already declared, on line {line}")
-        return False
+        if (first := namespace.setdefault(name.text, what)) is not what:
+            line = (first if isinstance(first, Place) else first.name.at).span.line
+            self.report(name.at, f"`{name.text}` is already declared, on line {line}")
 
     def is_variable(self, name: str) -> bool:
         return isinstance(self.values.get(name), tree.Variable | Place)
@@ -57,17 +54,24 @@ class Scope:
     def declare_symbols(self, declaration: tree.Declaration) -> None:
         """A name in a set is a value of its own, unless the set only serves a test with `in`."""
         nodes = list(_nodes(declaration))
+        taken = {*self.values, *(name.text for node in nodes for name in _names_bound_by(node))}
         operations = [node for node in nodes if isinstance(node, tree.Operation)]
         tested = {id(each.operands[1]) for each in operations if each.operator.endswith("in")}
-        bound = {name.text for node in nodes for name in _names_bound_by(node)}
-        for each in operations:
-            members = (
-                each.operands[0] if each.operator == "set" and id(each) not in tested else None
-            )
-            for member in members.operands if isinstance(members, tree.Operation) else ():
-                is_new = isinstance(member, tree.Name) and member.text not in bound
-                if isinstance(member, tree.Quoted) or (is_new and member.text not in self.values):  # type: ignore[union-attr]
-                    self.intern(member.text)  # type: ignore[union-attr]
+        for operation in operations:
+            for member in () if id(operation) in tested else _named_members(operation):
+                if isinstance(member, tree.Quoted) or member.text not in taken:
+                    self.intern(member.text)
+        if isinstance(declaration, tree.Variable):
+            self._check_members(_named_members(declaration.domain))
+
+    def _check_members(self, members: Sequence[tree.Name | tree.Quoted]) -> None:
+        """In `{sun, rain}`, a parameter `rain` would silently stand for its number."""
+        if any(member.text not in self.values for member in members):
+            for member in members:
+                declared = self.values.get(member.text)
+                if isinstance(member, tree.Name) and isinstance(declared, tree.Parameter):
+                    message = f"`{member.text}` is a parameter, so it cannot also be a name here"
+                    self.report(member.at, message, "rename one of the two")
 
     def report(self, at: Place, message: str, help: str | None = None) -> core.Literal:
         """Note a fault, and give a stand-in so that the search for others can go on."""
@@ -88,10 +92,8 @@ class Scope:
         names = (*required, *optional)
         usage = f"write `{call.name.text}({', '.join(names)})`".replace(", max)", ", max=m)")
         if len(call.arguments) > len(names):
-            most = n_arguments(len(names))
-            self.report(
-                call.at, f"`{call.name.text}` takes {most}, not {len(call.arguments)}", usage
-            )
+            takes = f"takes {n_arguments(len(names))}, not {len(call.arguments)}"
+            self.report(call.at, f"`{call.name.text}` {takes}", usage)
             return None
         given = dict(zip(names, call.arguments, strict=False))
         for name, value in call.keywords:
@@ -123,6 +125,13 @@ def _nodes(root: Any) -> Iterator[Any]:
             seen.add(id(node))
             yield node
             pending.extend(reversed(node))
+
+
+def _named_members(node: tree.Expression) -> list[tree.Name | tree.Quoted]:
+    match node:
+        case tree.Operation(_, "set", (tree.Operation(_, _, members),)):
+            return [member for member in members if isinstance(member, tree.Name | tree.Quoted)]
+    return []
 
 
 def _names_bound_by(node: Any) -> Iterable[tree.Name]:
