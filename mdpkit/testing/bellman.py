@@ -7,7 +7,7 @@ import numpy as np
 from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Average, Reach
 from mdpkit.core.rows import owners
-from mdpkit.core.types import Floats, Ints
+from mdpkit.core.types import Floats, Ints, Mask
 
 
 class Bellman:
@@ -23,7 +23,7 @@ class Bellman:
         self.sign = objective.sign
         self.discount: float = getattr(objective, "discount", 1.0)
         self.rewards = mdp.rewards * (not isinstance(objective, Reach | Average))
-        self.fixed = mdp.terminal | target
+        self.fixed: Mask = mdp.terminal | target
         self.prizes = target.astype(float)
 
     def q(self, values: Floats) -> Floats:
@@ -33,10 +33,6 @@ class Bellman:
 
     def backup(self, values: Floats) -> Floats:
         return np.where(self.fixed, self.prizes, self._best(self.q(values)))
-
-    def follow(self, policy: Ints, values: Floats) -> Floats:
-        """The backup in which each state takes its action of `policy`."""
-        return np.where(self.fixed, self.prizes, self.q(values)[self.mdp.offsets[:-1] + policy])
 
     def greedy(self, values: Floats) -> Ints:
         """The first best action of each state."""

@@ -26,6 +26,8 @@ T = TypeVar("T")
 Result: TypeAlias = Value
 """An `Interval`, or an ordinary value."""
 
+_COMPARISONS = (*intervals.COMPARISONS, "in")
+
 
 class Evaluator:
     """It works on a batch of `size` states, and marks as `skipped` those that have no verdict.
@@ -65,8 +67,10 @@ class Evaluator:
         return Interval(*(np.where(exact, result.lower, end) for end in (loose.lower, loose.upper)))
 
     def _test(self, node: core.Expression, rows: Rows) -> Interval:
-        if isinstance(node, core.Apply) and node.function in (*intervals.COMPARISONS, "in"):
-            return self.compare(node, [self.value(side, rows) for side in node.arguments], rows)
+        if isinstance(node, core.Apply) and node.function in _COMPARISONS:
+            parts = map(_as_list, node.arguments) if node.function == "in" else node.arguments
+            sides = [self.value(part, rows) for part in parts]
+            return self.compare(node, sides, rows)
         return intervals.truth(around(self.value(node, rows)))
 
     def _connect(self, node: core.Logic, rows: Rows) -> Interval:
@@ -84,7 +88,7 @@ class Evaluator:
             case core.Slot():
                 return Interval(*rows[node.name])
             case core.Apply(_, function, arguments):
-                if function in ("not", *intervals.COMPARISONS):
+                if function in ("not", *_COMPARISONS):
                     return self.condition(node, rows)
                 return self._apply(function, [self.value(each, rows) for each in arguments], rows)
             case core.Logic():
@@ -131,13 +135,11 @@ class Evaluator:
             return result
         self._skip(~column(lists.equal(rows.size, result.lower, result.upper), rows.size), rows)
         value = result.lower
-        if not is_list(value) and value.dtype.kind == "f":
-            self._skip(column(~(abs(value) < 2**53), rows.size), rows)
-            # Rows that are skipped get a value that another row has, which is likelier to be valid.
-            value, is_kept = column(value, rows.size), ~self.skipped[rows[ORIGIN]]
-            value = np.where(is_kept, value, value[is_kept][0] if is_kept.any() else 0)
-            return value.astype(np.int64) if (value == np.floor(value)).all() else value
-        return value
+        if is_list(value) or value.dtype.kind != "f":
+            return value
+        value = np.where(self.skipped[rows[ORIGIN]], 0.0, value)
+        is_whole = (value == np.floor(value)) & (abs(value) < 2**53)
+        return value.astype(np.int64) if is_whole.all() else value
 
     def _choose(self, node: core.Conditional, rows: Rows) -> Interval:
         """Where the test is undecided, the result spans both sides."""
@@ -209,6 +211,11 @@ def _within(
 ) -> Interval:
     """A result that is right in the `needed` rows, which exist. The others never run."""
     return around(function(node, rows.where(needed))).take(np.maximum(np.cumsum(needed) - 1, 0))
+
+
+def _as_list(node: core.Expression) -> core.Expression:
+    """Which intervals in a set are repeats cannot be told, and does not matter to `in`."""
+    return node.arguments[0] if isinstance(node, core.Apply) and node.function == "set" else node
 
 
 def _spread(items: Result, size: int) -> tuple[Any, Result]:

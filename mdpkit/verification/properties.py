@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.names import describe_value
-from mdpkit.core.types import Ints, Mask
+from mdpkit.core.types import Mask
 from mdpkit.language import program as core
+from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.rows import Rows
 from mdpkit.language.running.values import column, to_python
 from mdpkit.verification.evaluation import Evaluator, Result
@@ -18,36 +19,41 @@ from mdpkit.verification.queries import STATE
 from mdpkit.verification.report import Refuted, Tally
 from mdpkit.verification.solved import Solved
 
-_BATCH = 1 << 14
-
 
 def check_property(claim: core.Property, solved: Solved) -> Tally:
     """Count the cases, or raise `Refuted` for the first state in which it is surely false."""
     by_state = _reads_state((claim.guard, claim.test), set(solved.world.space.variables))
-    count, tally = solved.rows.size if by_state else 1, Tally(claim.name)
-    for first in range(0, count, _BATCH):
-        states = np.arange(first, min(first + _BATCH, count))
-        holds, exercised, skipped = _judge(claim, Evaluator(solved, len(states)), states)
-        if (refuted := states[exercised & ~holds.upper]).size:
-            raise _refutation(claim, solved, int(refuted[0]), by_state)
-        undecided = exercised & ~holds.lower
-        tally += Tally(claim.name, int(exercised.sum()), int(undecided.sum()), int(skipped.sum()))
-    return tally
+
+    def check(rows: Rows, part: slice) -> Tally:
+        rows = rows.bind({STATE: part.start + np.arange(rows.size)})
+        evaluator, applies = Evaluator(solved, rows.size), np.ones(rows.size, bool)
+        if claim.guard:
+            guard = _truth(claim.guard, evaluator, rows, applies)
+            evaluator.skipped |= guard.lower != guard.upper
+            applies = guard.lower
+        holds = _truth(claim.test, evaluator, rows, applies)
+        exercised = applies & ~evaluator.skipped
+        if (refuted := np.flatnonzero(exercised & ~holds.upper)).size:
+            raise _refutation(claim, solved, rows.take(refuted[:1]).renumbered(), by_state)
+        undecided, skipped = exercised & ~holds.lower, evaluator.skipped
+        return Tally(claim.name, int(exercised.sum()), int(undecided.sum()), int(skipped.sum()))
+
+    keys = solved.keys if by_state else solved.keys[:1]
+    return sum(solved.world.in_batches(keys, check), Tally(claim.name))
 
 
-def _judge(claim: core.Property, evaluator: Evaluator, states: Ints) -> tuple[Interval, Mask, Mask]:
-    """By state: the claim's truth, whether it counts, and whether it was skipped."""
-    solved = evaluator.solved
-    rows = solved.rows.take(states).bind({STATE: states}).renumbered()
-    holds = Interval(np.ones(rows.size, bool), np.ones(rows.size, bool))
-    with solved.world.running(solved.keys[states]):
-        guard = evaluator.condition(claim.guard, rows) if claim.guard else holds
-        evaluator.skipped |= guard.lower != guard.upper
-        applies = guard.lower & ~evaluator.skipped
-        if applies.any():
-            found = evaluator.condition(claim.test, rows.where(applies))
-            holds.lower[applies], holds.upper[applies] = found.lower, found.upper
-    return holds, applies & ~evaluator.skipped, evaluator.skipped
+def _truth(node: core.Expression, evaluator: Evaluator, rows: Rows, needed: Mask) -> Interval:
+    """By row; false where it is not needed. A fault in a case that is skipped is no fault."""
+    holds = Interval(np.zeros(rows.size, bool), np.zeros(rows.size, bool))
+    if (needed := needed & ~evaluator.skipped).any():
+        try:
+            found = evaluator.condition(node, rows.where(needed))
+        except Fault as fault:
+            if not evaluator.skipped[fault.rows].any():
+                raise
+            return _truth(node, evaluator, rows, needed)
+        holds.lower[needed], holds.upper[needed] = found.lower, found.upper
+    return holds
 
 
 def _reads_state(node: Any, variables: set[str]) -> bool:
@@ -60,9 +66,9 @@ def _reads_state(node: Any, variables: set[str]) -> bool:
     return isinstance(node, tuple) and any(_reads_state(part, variables) for part in node)
 
 
-def _refutation(claim: core.Property, solved: Solved, state: int, by_state: bool) -> Refuted:
-    witness = _Witness(solved)
-    _judge(claim._replace(guard=None), witness, np.array([state]))
+def _refutation(claim: core.Property, solved: Solved, row: Rows, by_state: bool) -> Refuted:
+    witness, state = _Witness(solved), int(row[STATE][0])
+    witness.condition(claim.test, row)
     where = [f"in state {solved.mdp.names.describe(state)}"] * by_state
     finding = claim.test.at.finding(f'"{claim.name}" is false', *where, *witness.notes())
     return Refuted(finding, solved.mdp.state(state) if by_state else None, witness.sides)

@@ -64,7 +64,7 @@ def of_action(
     codes = np.empty(rows.size, int)
     for index, code in zip(members, np.where(as_given < 0, as_integers, as_given), strict=True):
         codes[index] = code
-    pairs, is_idle = solved.pairs(rows[STATE], codes), ~solved.acts[rows[STATE]]
+    pairs, is_idle = solved.pairs(rows[STATE], codes), solved.idle[rows[STATE]]
     if query.term == "q":
         return solved.q.take(pairs), is_idle | (pairs < 0)
     return both(solved.optimal.take(pairs), Interval(pairs >= 0, pairs >= 0)), is_idle

@@ -69,8 +69,10 @@ class Ranges:
         """The settings to try, and whether they are all that there are."""
         everything = self._everything(max(examples, 1))
         others = self._corners() + self._draws(examples, seed) if everything is None else everything
-        # With nothing else to try, defaults that break an assumption at least give its error.
-        first = [self.defaults] if self.is_assumed(self.defaults) or not others else []
+        # The file's own defaults may lie outside its ranges. If they break an assumption and there
+        # is nothing else to try, they at least give its error.
+        allows = self.admits if self.pinned else self.is_assumed
+        first = [self.defaults] if allows(self.defaults) or not others else []
         distinct = {repr(setting): setting for setting in (*first, *others)}
         return list(distinct.values()), everything is not None
 

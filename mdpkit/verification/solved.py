@@ -15,7 +15,6 @@ from mdpkit.core.rows import EPSILON, owners
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import ModelError
 from mdpkit.language import Model
-from mdpkit.language.running.rows import Rows
 from mdpkit.language.running.space import Keys
 from mdpkit.language.running.values import Value, column, take
 from mdpkit.solvers import solve
@@ -59,19 +58,15 @@ class Solved:
             return False
 
     @cached_property
-    def rows(self) -> Rows:
-        """A row for each state but `end`."""
-        return self.world.rows_of(self.mdp.names)
-
-    @cached_property
     def keys(self) -> Keys:
-        space = self.world.space
-        return space.keys(column(space.encode(self.rows, space.variables), self.rows.size))
+        """Of each state but `end`, in order."""
+        space, rows = self.world.space, self.world.rows_of(self.mdp.names)
+        return space.keys(column(space.encode(rows, space.variables), rows.size))
 
     @cached_property
-    def acts(self) -> Mask:
-        """By state: whether an action is taken there."""
-        return np.logical_not(self._bellman.fixed)
+    def idle(self) -> Mask:
+        """By state: whether no action is taken there."""
+        return self._bellman.fixed
 
     @cached_property
     def value(self) -> Interval:
@@ -162,7 +157,8 @@ class Solved:
 
 def _sizes(values: Floats) -> Floats:
     """An infinity needs no margin."""
-    return np.where(np.isinf(values), 0.0, np.abs(values))
+    sizes: Floats = np.nan_to_num(np.abs(values), posinf=0)
+    return sizes
 
 
 def _positions(keys: Keys, wanted: Keys) -> Ints:

@@ -104,6 +104,8 @@ def test_false_claims_fail_in_their_first_state(verify):
     [
         (": value(x = x + 2) < value", (3, 0, 2)),
         (": value(x = x + 2) < value and false or true", (3, 0, 2)),
+        (": value(x = x + 1) == [8, 6, 4, 2, 0][x + 1]", (4, 3, 1)),
+        (" when x < 4: [0, 1][floor(value / 2)] > 5", (0, 0, 4)),
         (": x > 2 or value(x = x + 2) < value", (5, 0, 0)),
         (": value(pay = x - 2) >= 0", (2, 0, 3)),
         (": q(rest) < value", (1, 0, 4)),
