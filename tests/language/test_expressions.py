@@ -59,6 +59,7 @@ def test_as_in_python(text):
         ("1e308 * (x + 9)", "overflow"),
         ("exp(1000 * x)", "overflow"),
         ("floor(1e30 * x)", "overflow"),
+        ("round(1.7e308 + x, -308)", "overflow"),
         ("1 // x", "division by zero"),
         ("1 % x", "division by zero"),
         ("1 / x", "division by zero"),

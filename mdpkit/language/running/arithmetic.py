@@ -158,6 +158,7 @@ def round_to(value: Value, digits: Value = None) -> Value:
     if digits is None:
         return rounding(np.rint)(value)
     digits = np.clip(integer(digits, "the number of digits"), -400, 400)
+    require((digits >= 0) | (abs(number(value)) < 1e308), "overflow: {} cannot be rounded", value)
     rounded = np.frompyfunc(round, 2, 1)(_python(number(value)), _python(digits))
     return fitted(rounded) if number(value).dtype.kind == "i" else np.float64(rounded)
 
