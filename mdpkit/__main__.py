@@ -1,4 +1,4 @@
-from mdpkit.cli import main
+from mdpkit.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

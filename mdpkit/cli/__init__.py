@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that the others start no slower for it.
 """
 
+import gc
 import sys
 from importlib import import_module
 
@@ -41,6 +42,16 @@ def main(arguments: list[str] | None = None) -> None:
         _refuse(LimitError("this job needs more memory than the machine has free"))
     except MdpError as error:
         _refuse(error)
+
+
+def run() -> None:
+    """`main`, as the whole of a process. A small job would spend a fifth of its time on searches
+    for garbage among the modules that it imports, the last one at exit."""
+    gc.set_threshold(500_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def _refuse(error: MdpError) -> None:

@@ -112,7 +112,7 @@ class Problem:
         if ceiling == 0 and not values.any():
             best, policy[:] = self.arithmetic.best(self.rewards, self.rows.offsets)
             np.multiply(best, ~self.fixed, out=out)
-            return Sweep(out.min(), out.max(), out.min(), out.max())
+            return Sweep.between(values, out)
         return self.arithmetic.backup(*model, values, ceiling, out, policy)
 
     def greedy(self, values: Floats) -> tuple[Floats, Ints]:

@@ -71,7 +71,8 @@ def _discrete_dp(work):
 
 def quantecon(work, method, **options):
     model = _discrete_dp(work)
-    settings = {"epsilon": TOL, "max_iter": 10**7, **options}
+    # Its policy iteration can cycle among ties for ever, so that keeps its default cap.
+    settings = {"epsilon": TOL, "max_iter": 250 if method == "pi" else 10**7, **options}
     return lambda: (lambda: model.solve(method, **settings), lambda result: result.v)
 
 

@@ -126,7 +126,7 @@ def others():
 def named():
     table()
     for name, work in [
-        ("grid 200, 0.99", grid(200, 0.99)),
+        ("queue 150, 0.99", queue(150, 0.99)),
         ("garnet 3,000", garnet(3_000)),
         ("forest 300,000", forest(300_000)),
         ("inventory 500", inventory(500)),

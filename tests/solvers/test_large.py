@@ -86,9 +86,9 @@ def test_gain_and_bias_solve_the_optimality_equation(name):
 
 @pytest.mark.parametrize("name", ["grid", "garnet", "inventory"])
 def test_a_horizon_is_backward_induction(name):
-    mdp = WORKLOADS[name]().mdp(Horizon(12, 0.9))
+    mdp = WORKLOADS[name]().mdp(Horizon(32, 0.9))
     solution, values = mdpkit.solve(mdp), np.zeros(mdp.n_states)
-    for steps_taken in range(12, -1, -1):
+    for steps_taken in range(32, -1, -1):
         assert solution.stage(steps_taken).values == pytest.approx(values, abs=1e-10)
         values = backup(mdp, values, 0.9)
 
@@ -104,16 +104,15 @@ def test_a_long_random_walk_gets_all_the_digits_of_doubles():
     assert chances.values == pytest.approx(states / n, rel=1e-6)
 
 
-def test_a_slippery_lake_has_six_digits_in_every_state():
-    work = grid(80, 1)
-    holes = np.flatnonzero(np.random.default_rng(0).random(work.goal - 300) < 0.2)
-    mdp = MDP.from_pairs(work.P, work.R, work.states, objective=Reach([work.goal]), terminal=holes)
-    solution, values = mdpkit.solve(mdp), mdp.objective.target.astype(float)
-    for _ in range(1500):
-        means = np.maximum.reduceat(mdp.transitions @ values, mdp.offsets[:-1])
-        values = np.maximum(means, mdp.objective.target)
-    assert values[values > 0].min() < 1e-8
-    assert solution.values == pytest.approx(values, rel=1e-6, abs=0)
+def test_a_distant_goal_gives_six_digits_in_every_state():
+    work = grid(90, 0.6)
+    arrival = work.P[:, [work.goal]].toarray().ravel()
+    mdp = replace(work, R=arrival).mdp()
+    values = np.zeros(mdp.n_states)
+    for _ in range(500):
+        values = backup(mdp, values, 0.6)
+    assert values[values > 0].min() < 1e-40
+    assert mdpkit.solve(mdp).values == pytest.approx(values, rel=1e-6, abs=0)
 
 
 def random_model(rng):

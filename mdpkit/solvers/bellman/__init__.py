@@ -3,7 +3,6 @@
 `vectorized` states what each function does; `compiled` does the same, fused and threaded.
 """
 
-import sys
 from typing import Protocol, cast
 
 from mdpkit.core.types import Floats, Ints, Mask
@@ -49,9 +48,7 @@ class Arithmetic(Protocol):
 
 def is_large(n_pairs: int, size: int) -> bool:
     """Whether kernels repay loading numba. Few long rows gain little over SciPy's product."""
-    if "numba" in sys.modules:
-        return n_pairs >= 5_000 or size >= 100_000
-    return n_pairs >= 20_000 or size >= 4_000_000
+    return n_pairs >= (5_000 if size >= 400_000 else 20_000) or size >= 2_500_000
 
 
 def arithmetic(large: bool) -> Arithmetic:

@@ -117,3 +117,8 @@ class Sweep(NamedTuple):
     most_change: float
     least_value: float
     most_value: float
+
+    @classmethod
+    def between(cls, before: Floats, after: Floats) -> Sweep:
+        changes = after - before
+        return cls(changes.min(), changes.max(), after.min(), after.max())

@@ -46,8 +46,7 @@ def backup(
     else:
         out[:], policy[:] = best(q, rows.offsets)
     np.copyto(out, values, where=fixed)
-    changes = out - values
-    return Sweep(changes.min(), changes.max(), out.min(), out.max())
+    return Sweep.between(values, out)
 
 
 def contenders(

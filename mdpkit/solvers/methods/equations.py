@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdpkit.core.rows import EPSILON, owners
-from mdpkit.core.types import Csr, Floats
+from mdpkit.core.types import Csr, Floats, Ints
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Problem
@@ -41,7 +41,9 @@ class Equations:
             if values is not None:
                 return values
         self.are_exact = True
-        return _refine(chain, _factor(_matrix(chain)))
+        return _refine(
+            chain, _invert(chain) if chain.n_states <= _FEW_STATES else _factor(_matrix(chain))
+        )
 
     def _iterate(
         self, chain: Problem, values: Floats, slack: Tolerance, leeway: float
@@ -101,22 +103,35 @@ def _system(chain: Problem) -> _System:
     return Preconditioned(chain)
 
 
-def _matrix(chain: Problem) -> Csr:
-    """`I - discount * P` among the free states, and the identity on the fixed ones."""
-    rows, n = chain.rows, chain.n_states
+def _entries(chain: Problem) -> tuple[Ints, Floats, Floats]:
+    """`I - discount * P` among the free states, and the identity on the fixed ones, in parts: each
+    stored entry's row, what it takes off the diagonal, and the diagonal."""
+    rows = chain.rows
     states = owners(rows.indptr)
-    moves = np.where(
-        (rows.indices == states) | chain.fixed[states], 0.0, chain.discount * rows.data
-    )
+    moves = chain.discount * rows.data * ((rows.indices != states) & ~chain.fixed[states])
     # Adding up the ways out loses nothing to cancellation, as one minus the way back would.
     diagonal = np.add.reduceat(moves, rows.indptr[:-1]) + (1 - chain.discount)
     diagonal[chain.fixed] = 1.0
-    moves[chain.fixed[rows.indices]] = 0.0
-    matrix = sp.diags_array(diagonal, format="csr") - sp.csr_array(
-        (moves, rows.indices, rows.indptr), (n, n)
-    )
-    matrix.sum_duplicates()
-    return matrix
+    return states, moves * ~chain.fixed[rows.indices], diagonal
+
+
+def _matrix(chain: Problem) -> Csr:
+    (_, moves, diagonal), rows = _entries(chain), chain.rows
+    matrix = sp.diags_array(diagonal, format="csr")
+    return matrix - sp.csr_array((moves, rows.indices, rows.indptr), matrix.shape)
+
+
+def _invert(chain: Problem) -> Callable[[Floats], Floats]:
+    """The dense inverse. By columns, LAPACK finds no need to pivot; see `_factor`."""
+    (states, moves, diagonal), n = _entries(chain), chain.n_states
+    transposed = np.diag(diagonal) - np.bincount(
+        chain.rows.indices * n + states, moves, n * n
+    ).reshape(n, n)
+    try:
+        inverse = np.linalg.inv(transposed).T
+    except np.linalg.LinAlgError:
+        raise Singular from None
+    return lambda residuals: inverse @ residuals
 
 
 def _residuals(chain: Problem, values: Floats) -> Floats:

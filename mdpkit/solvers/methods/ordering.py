@@ -1,6 +1,5 @@
 """The order in which news travels: components from the end backwards, each from its sources out."""
 
-
 import numpy as np
 
 from mdpkit.core.rows import offsets_of

@@ -15,6 +15,7 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS, UNCERTIFIED
 from mdpkit.solvers.job import Job, Stopped
+from mdpkit.solvers.objectives.shared_rows import Backup, repeated_backup
 from mdpkit.solvers.problem import UNDERFLOW, Answer, Problem
 
 
@@ -89,19 +90,19 @@ class Induction:
 
     def _from(self, stage: Stage, job: Job) -> Iterator[Stage]:
         problem, policy = self.problem, self.problem.first_policy()
-        rounding, doubt = _rounding(problem), _doubt(problem)
+        backup, rounding, doubt = self._backup, _rounding(problem), _doubt(problem)
         least, most = stage.values.min(), stage.values.max()
         while True:
             yield stage
             job.spend(1, None, stage.left / max(self.steps, 1))
             if self.problem_at:
                 problem = self.problem_at(self.steps - stage.left - 1)
-                rounding = _rounding(problem)
+                backup, rounding = problem.backup, _rounding(problem)
             if self.careful:
                 values, error = _careful_backup(problem, stage.values)
             else:
                 values, error = np.empty_like(stage.values), rounding * max(most, -least)
-                _, _, least, most = problem.backup(stage.values, values, policy, most)
+                _, _, least, most = backup(stage.values, values, policy, most)
                 error += rounding * max(most, -least) + doubt + UNDERFLOW
             stage = Stage(
                 stage.left + 1, values, (problem.discount * stage.error + error) * (1 + 4 * EPSILON)
@@ -135,6 +136,10 @@ class Induction:
         return _rounding(problem) + float(
             np.max(problem.reward_errors[paid] / np.abs(problem.rewards[paid]), initial=0)
         )
+
+    @cached_property
+    def _backup(self) -> Backup:
+        return repeated_backup(self.problem, self.steps)
 
     @cached_property
     def _stride(self) -> int:
