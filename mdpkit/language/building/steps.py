@@ -90,6 +90,9 @@ def _share(step: core.Step, rows: Rows, draw: Callable[[Rows], Draws]) -> tuple[
             fault.rows = np.append(firsts[blamed[0]], np.flatnonzero(np.isin(numbers, blamed)))
             raise
 
+    if 2 * len(firsts) > rows.size:
+        return numbers, draw_some(slice(0, None))
+    # The draws take batches of their own, so that the batch of states can stay large and share.
     return numbers, Draws.joined(budget.in_parts(len(firsts), draw_some))
 
 
