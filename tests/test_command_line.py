@@ -1,0 +1,108 @@
+"""`mdpkit solve`, and what every command shares."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mdpkit.cli import main
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, model=None):
+        if model is not None:
+            (tmp_path / "m.mdp").write_text(model, encoding="utf-8")
+        with pytest.raises(SystemExit) as stop:
+            main(list(arguments))
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_grid_prints_as_values_and_arrows(command):
+    _, out, _ = command("solve", "barrier_grid")
+    rows = [" ".join(line.split()) for line in out.splitlines()[:4]]
+    assert rows == [
+        "0 -1 -2 -3 G ← ← ←",
+        "-1 -2 # -4 ↑ ↑ # ↑",
+        "-2 # -6 -5 ↑ # ↓ ↑",
+        "-3 -4 -5 -6 ↑ ← ← ↑",
+    ]
+
+
+def test_a_grid_has_a_panel_for_each_value_of_another_variable(command):
+    _, out, _ = command("solve", "key_and_door")
+    assert out.index("(has_key=false)") < out.index("(has_key=true)")
+
+
+def test_a_long_table_is_shortened_unless_all_is_asked_for(command):
+    assert "61 more states" in command("solve", "gambler")[1]
+    assert command("solve", "gambler", "--all")[1].count("stake(") == 99
+
+
+def test_json_is_one_object_with_infinities_as_text(command):
+    rows = "a go -> b reward 1; b sit -> b cost 1; c go -> z reward 2; terminal z"
+    model = f"table {{ {rows} }}; maximize total"
+    status, out, err = command("solve", "m.mdp", "--json", model=model)
+    fields = json.loads(out)
+    assert (status, err, fields["states"], fields["start_value"]) == (0, "", 4, "-inf")
+    assert (fields["values"], fields["policy"]) == (
+        ["-inf", "-inf", 2, 0],
+        ["go", "sit", "go", "-"],
+    )
+
+
+def test_names_stay_text(command):
+    model = 'table { "[red]" "<b>" -> "\x1b[2J"; terminal "\x1b[2J" }\nmaximize total'
+    _, out, err = command("solve", "m.mdp", model=model)
+    assert "[red]" in out + err
+    assert "\x1b" not in out + err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "model", "words"),
+    [
+        (["m.mdp"], "var x 0..3", "m.mdp:1:7"),
+        (["m.mdp"], "var x: 0..3\naction go { y += 1 }\nmaximize total", "m.mdp:2:13"),
+        (["m.mdp"], 'grid """\n..\n...\n"""\nmoves up\nmaximize total', "m.mdp:3:"),
+        (["missing.mdp"], None, "missing.mdp"),
+        (["forest", "--set", "fire"], None, "NAME=VALUE"),
+        (["forest", "--set", "fir=0.2"], None, "did you mean `fire`"),
+        (["forest", "--method", "newton"], None, "no method `newton`"),
+        (["forest", "--tol", "many"], None, "--tol"),
+        (
+            ["forest", "--method", "value-iteration", "--max-iterations", "1"],
+            None,
+            "max_iterations",
+        ),
+    ],
+)
+def test_a_mistake_names_its_cause_and_exits_with_2(command, arguments, model, words):
+    status, out, err = command("solve", *arguments, model=model)
+    assert (status, out) == (2, "")
+    assert words in err
+
+
+def test_running_out_of_memory_is_a_plain_refusal(command, monkeypatch):
+    def exhaust(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("mdpkit.solve", exhaust)
+    status, _, err = command("solve", "forest")
+    assert status == 2
+    assert "memory" in err
+
+
+@pytest.mark.parametrize("model", ["barrier_grid", "car_rental", "taxi", "queue_routing"])
+def test_a_textbook_model_imports_no_heavy_library(model):
+    arguments = [sys.executable, "-X", "importtime", "-m", "mdpkit", "solve", model]
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True, env=environment)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "lark" in imported
+    assert not imported & {"numba", "matplotlib", "networkx", "hypothesis", "scipy.stats"}
