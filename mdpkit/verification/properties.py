@@ -85,10 +85,7 @@ class _Witness(Evaluator):
 
     def notes(self) -> list[str]:
         shown = {text: _shown(side) for text, side in self.sides.items()}
-        return [
-            *(f"`{text}` is {side}" for text, side in shown.items() if text != side),
-            *self._best,
-        ]
+        return [f"`{text}` is {side}" for text, side in shown.items() if text != side] + self._best
 
     def compare(self, node: core.Apply, sides: list[Result], rows: Rows) -> Interval:
         result = super().compare(node, sides, rows)
@@ -120,10 +117,9 @@ class _Witness(Evaluator):
     def _keep(self, text: str, side: Result, row: int) -> None:
         box = around(side).take(row)
         value = to_python(box.upper, 1, self.solved.world.program.symbols)[0]
-        is_real = isinstance(value, float)
-        self.sides[" ".join(text.split())] = (
-            _shortest(float(box.lower), value) if is_real else value
-        )
+        if isinstance(value, float):
+            value = _shortest(float(box.lower), value)
+        self.sides[" ".join(text.split())] = value
 
 
 def _shortest(lower: float, upper: float) -> float:

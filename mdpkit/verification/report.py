@@ -101,7 +101,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed. A property that was never exercised has not passed, either."""
+        """Nothing failed. For properties that were never put to the test, see `unexercised`."""
         return not self.failures
 
     @property

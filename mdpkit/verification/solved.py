@@ -152,7 +152,8 @@ class Solved:
         earned = self.mdp.rewards[self.mdp.offsets[:-1] + self.solution.policy]
         terms = np.concatenate([earned, self.solution.values])
         cancels = terms.min() < 0 < terms.max()
-        return share * _sizes(values) + cancels * _CANCELLED * float(_sizes(terms).max())
+        left_over = _CANCELLED * float(_sizes(terms).max()) if cancels else 0.0
+        return share * _sizes(values) + left_over
 
 
 def _sizes(values: Floats) -> Floats:
