@@ -5,6 +5,7 @@ If they fall short, the method goes on; then their remainder is solved for; then
 to longer numbers.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +26,6 @@ from mdpkit.solvers.proof import (
     unproven,
     usual_margin,
 )
-
-_LIKELY_STEPS = 1e3
-"""A first guess at the length of an episode, by which a residual grows into an error."""
 
 _ROUNDS = 3
 
@@ -50,7 +48,7 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
 
 
 def _in_doubles(problem: Problem, job: Job) -> Answer:
-    level = job.tol / 4 * max(1 - problem.discount, 1 / _LIKELY_STEPS)
+    level = job.tol / 4 * max(1 - problem.discount, 1 / _likely_steps(problem))
     start: Floats | None = None
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, start)
@@ -75,6 +73,11 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
     return min(answer, refined, key=lambda a: excess(problem, a.values, a.errors, job.tol))
 
 
+def _likely_steps(problem: Problem) -> float:
+    """A first guess at the length of an episode, by which a residual grows into an error."""
+    return max(1e3, 3 * math.sqrt(problem.n_free))
+
+
 def _is_rounding(slack: Tolerance, values: Floats, errors: Floats, tol: float) -> bool:
     """Whether the largest error is where residuals are already as small as doubles allow."""
     worst = errors.argmax()
@@ -90,7 +93,9 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     remainder = contest.shaped(values)
     # The sum has to be rounded in the end, so nothing is gained by aiming below that.
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
-    slack = Tolerance(target.at(values, 0) * max(1 - problem.discount, _LIKELY_STEPS**-3) / 8)
+    slack = Tolerance(
+        target.at(values, 0) * max(1 - problem.discount, _likely_steps(problem) ** -3) / 8
+    )
     rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
     answer = prove(gather(remainder, rest, slack, np.inf), slack, job, target)
     if not evidence.covers(np.abs(rest) + answer.errors):

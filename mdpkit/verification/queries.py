@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
-from mdpkit.language.building.assembly import spell
+from mdpkit.language.building.labels import spell
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import Rows

@@ -20,10 +20,13 @@ def search(keys: Keys, worlds: Sequence[Sequence[Piece]], sources: Ints) -> tupl
     Each world's pieces hold the states `keys`, in order. Gives the positions that are reached,
     nearest first, and by position the one before it: `len(keys)` for a source.
     """
+    size = len(keys)
+    if np.count_nonzero(np.bincount(sources, minlength=size)) == size:
+        return np.arange(size), np.full(size, size)
+
     from scipy.sparse.csgraph import breadth_first_order
 
     # One more node leads to the sources, and stands for all states outside.
-    size = len(keys)
     graphs = []
     for pieces in worlds:
         degrees = np.concatenate([*(np.diff(piece.edges) for piece in pieces), [len(sources)]])

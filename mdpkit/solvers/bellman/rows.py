@@ -85,6 +85,10 @@ class Rows:
         transposed = interruptible(self.size, pattern.tocsc)
         return transposed.indptr, transposed.indices
 
+    def forget_predecessors(self) -> None:
+        """Free their memory, which is a third of the rows' own."""
+        vars(self).pop("predecessors", None)
+
     def entries_before(self, state: int) -> int:
         return self.indptr.item(self.offsets.item(state))
 

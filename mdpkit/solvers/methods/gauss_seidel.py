@@ -67,7 +67,9 @@ class _Sweeper:
         self.order, self.bounds = sweep_order(problem)
         self.packed, self.reaches = packing.pack(problem, self.order, self.lanes)
         n = len(self.order)
-        self.policy = packing.empty(self.packed[0], n, len(self.packed[3]))
+        self.policy = packing.empty(
+            self.packed[0], n, min(n * max(problem.rows.longest, 2), len(self.packed[3]))
+        )
         self.values = np.zeros(n) if start is None else start.take(self.order)
         self.history = np.zeros(n), np.zeros(n), np.zeros(n)
         floors = (

@@ -39,6 +39,7 @@ def _sweep_order(problem: Problem) -> tuple[Ints, Ints]:
         lambda: strong_components(rows, usable),
     )
     components, count = numbering
+    rows.forget_predecessors()
     sizes = np.bincount(components.compress(~problem.fixed), minlength=count)
     found = _breadth_first(problem, near, components)
     order, cursors = np.empty(problem.n_free, np.int32), offsets_of(sizes)
