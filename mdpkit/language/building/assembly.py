@@ -9,7 +9,6 @@ import numpy as np
 from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.types import Ints
 from mdpkit.language.building.keysets import positions
-from mdpkit.language.building.labels import spell as spell
 from mdpkit.language.building.labels import unify
 from mdpkit.language.building.parallel import in_parallel
 from mdpkit.language.building.pieces import Piece
