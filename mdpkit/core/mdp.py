@@ -17,7 +17,7 @@ from mdpkit.core.objectives import Objective
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
-from mdpkit.errors import MdpError
+from mdpkit.errors import Diagnostic, MdpError
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -170,6 +170,12 @@ class MDP:
 
     def __repr__(self) -> str:
         return f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.objective}>"
+
+
+def check_model(mdp: object) -> None:
+    if not isinstance(mdp, MDP):
+        hint = "load it first, as in `mdpkit.load(path)`"
+        raise MdpError(Diagnostic(f"expected an MDP, not {type(mdp).__name__}", help=hint))
 
 
 def _negated(mdp: MDP) -> Outcomes:

@@ -8,11 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdpkit import limits
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Floats, Ints
 from mdpkit.formats.actions import Actions
-from mdpkit.solvers.api import check_model
 
 
 class Arrays(NamedTuple):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.errors import MdpError
 from mdpkit.formats.sheets import write_csv
 from mdpkit.formats.table import to_table
 from mdpkit.formats.umb import write_umb
-from mdpkit.solvers.api import check_model
 
 
 def export(mdp: MDP, path: str | os.PathLike[str], *, mean_rewards: bool = False) -> None:

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit import limits
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.names import END, describe_value
 from mdpkit.core.rows import owners
 from mdpkit.core.tables import Columns, state_columns
 from mdpkit.errors import Diagnostic, ModelError
 from mdpkit.formats.actions import Actions
 from mdpkit.language import Model
-from mdpkit.solvers.api import check_model
 
 
 def to_table(mdp: MDP, *, mean_rewards: bool = False) -> Columns:

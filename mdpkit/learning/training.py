@@ -12,7 +12,7 @@ import numpy as np
 from mdpkit import limits
 from mdpkit.core import progress
 from mdpkit.core.arguments import whole_number
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
 from mdpkit.errors import MdpError
@@ -21,7 +21,6 @@ from mdpkit.learning.learner import NEVER
 from mdpkit.learning.life import History, Life, Task
 from mdpkit.learning.run import Run
 from mdpkit.learning.worlds import Timeline
-from mdpkit.solvers.api import check_model
 
 _STEPS_FOR_UNTIL = 10_000_000
 _MOST_BATCHES = 32

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,24 +12,24 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.arguments import real_number, whole_number
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Average, Horizon, Reach
-from mdpkit.core.results import Evaluation, Iterate, Solution
-from mdpkit.core.types import Ints
+from mdpkit.core.results import Evaluation, Solution
 from mdpkit.errors import Diagnostic, MdpError, SolveError, did_you_mean
-from mdpkit.solvers.action_values import action_values, final_action_values
 from mdpkit.solvers.explanations import explain_no_limit
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import METHODS
 from mdpkit.solvers.objectives.average import solve_average
 from mdpkit.solvers.objectives.cycles import NoLimit
-from mdpkit.solvers.objectives.horizon import Induction, Stage
+from mdpkit.solvers.objectives.horizon import Induction
 from mdpkit.solvers.objectives.sums import solve_reach, solve_sum
-from mdpkit.solvers.policies import read_policy
+from mdpkit.solvers.policies import has_stages, read_policy
 from mdpkit.solvers.posing import pose, pose_chain
+from mdpkit.solvers.presenting import as_evaluation, as_solution, as_stage
 from mdpkit.solvers.problem import Answer, Problem
 from mdpkit.solvers.proof import unproven
-from mdpkit.solvers.structure.reachability import first_choices
+
+_WITH_ITERATES = ("value-iteration", "policy-iteration", "modified-policy-iteration")
 
 
 def methods_for(mdp: MDP) -> list[str]:
@@ -40,6 +39,8 @@ def methods_for(mdp: MDP) -> list[str]:
     return [m for m in METHODS if m != "gauss-seidel" or not isinstance(mdp.objective, Average)]
 
 
+# Overflow and NaN are no accidents here: values that hold them fail the proof.
+@np.errstate(all="ignore")
 def solve(
     mdp: MDP,
     *,
@@ -72,16 +73,11 @@ def solve(
         job.preferred = problem.rows.mask(read_policy(mdp, initial_policy).pairs)
     if isinstance(mdp.objective, Horizon):
         induction = _induction(mdp, problem)
-        with np.errstate(all="ignore"):
-            answer, following = induction.solve(job)
-        return _stage_solution(mdp, induction, answer, following, job)
-    answer = _answer(mdp, problem, job)
-    return _solution(mdp, problem, answer, job, build_action_values=action_values)
+        return as_stage(mdp, induction, *induction.solve(job), job)
+    return as_solution(mdp, problem, _answer(mdp, problem, job), job)
 
 
-_WITH_ITERATES = ("value-iteration", "policy-iteration", "modified-policy-iteration")
-
-
+@np.errstate(all="ignore")
 def evaluate(
     mdp: MDP,
     policy: Any,
@@ -103,34 +99,14 @@ def evaluate(
         induction = _induction(mdp, chain)
         if has_stages(mdp, policy):
             induction.problem_at = partial(_stage_chain, mdp, policy)
-        with np.errstate(all="ignore"):
-            answer, _ = induction.solve(job)
+        answer, _ = induction.solve(job)
     else:
         answer = _answer(mdp, chain, job)
-    return Evaluation(**_fields(mdp, chain, answer, job))
-
-
-def has_stages(mdp: MDP, policy: Any) -> bool:
-    """Whether `policy` is a solution that has a policy for each step of the model's horizon."""
-    if not (isinstance(policy, Solution) and isinstance(planned := policy.mdp.objective, Horizon)):
-        return False
-    if not isinstance(mdp.objective, Horizon) or mdp.objective.n != planned.n:
-        raise MdpError(
-            f"this solution is a plan for {planned.n} steps, "
-            f"but the objective is `{mdp.objective}`; "
-            "to keep to its first policy, pass `solution.policy`"
-        )
-    return True
+    return as_evaluation(mdp, answer, job)
 
 
 def _stage_chain(mdp: MDP, solution: Solution, steps_taken: int) -> Problem:
     return pose_chain(mdp, read_policy(mdp, solution.stage(steps_taken).policy))
-
-
-def check_model(mdp: object) -> None:
-    if not isinstance(mdp, MDP):
-        hint = "load it first, as in `mdpkit.load(path)`"
-        raise MdpError(Diagnostic(f"expected an MDP, not {type(mdp).__name__}", help=hint))
 
 
 def _job(
@@ -159,9 +135,7 @@ def _answer(mdp: MDP, problem: Problem, job: Job) -> Answer:
         Average: solve_average,
     }
     try:
-        # Overflow and NaN are no accidents here: values that hold them fail the proof.
-        with np.errstate(all="ignore"):
-            return routes.get(type(mdp.objective), solve_sum)(problem, job)
+        return routes.get(type(mdp.objective), solve_sum)(problem, job)
     except Stopped as stop:
         return replace(unproven(problem, problem.prizes), failure=str(stop))
     except NoLimit as fault:
@@ -174,75 +148,3 @@ def _induction(mdp: MDP, problem: Problem) -> Induction:
     limits.HORIZON.check(objective.n, "the horizon")
     final = 0.0 if objective.final is None else objective.sign * objective.final
     return Induction(problem, np.where(mdp.terminal, 0.0, final), objective.n)
-
-
-def _stage_solution(
-    mdp: MDP, induction: Induction, answer: Answer, following: Stage | None, job: Job
-) -> Solution:
-    build = final_action_values
-    if following is not None:
-        after = mdp.objective.sign * following.values, induction.errors(following)
-        build = partial(action_values, following=after)
-    later = partial(_later_stage, mdp, induction)
-    return _solution(
-        mdp, induction.problem, answer, job, build_action_values=build, build_stage=later
-    )
-
-
-def _later_stage(mdp: MDP, induction: Induction, steps_taken: int) -> Solution:
-    assert isinstance(mdp.objective, Horizon)
-    left = mdp.objective.n - steps_taken
-    stage, following = induction.stage(left), induction.stage(left - 1) if left else None
-    job = Job(iterations=left, methods_used=["value-iteration"])
-    shorter = mdp.with_objective(replace(mdp.objective, n=left))
-    return _stage_solution(shorter, induction, induction.answer(stage, following), following, job)
-
-
-def _solution(mdp: MDP, problem: Problem, answer: Answer, job: Job, **builders: Any) -> Solution:
-    fields = _fields(mdp, problem, answer, job)
-    iterates = tuple(
-        Iterate(mdp.objective.sign * iterate.values + 0.0, _actions(problem, iterate))
-        for iterate in answer.iterates
-    )
-    return Solution(**fields, policy=_actions(problem, answer), iterates=iterates, **builders)
-
-
-def _actions(problem: Problem, answer: Answer) -> Ints:
-    return first_choices(problem.rows, answer.choices) - problem.rows.offsets[:-1]
-
-
-def _fields(mdp: MDP, problem: Problem, answer: Answer, job: Job) -> dict[str, Any]:
-    """The fields of a result, in the model's own sense."""
-    sign = mdp.objective.sign
-    if answer.failure:
-        raise _failure(mdp, problem, answer, job)
-    # Adding 0.0 turns -0.0 into 0.0.
-    return {
-        "mdp": mdp,
-        "values": sign * answer.values + 0.0,
-        "errors": answer.errors,
-        "bias": None if answer.bias is None else sign * answer.bias + 0.0,
-        "iterations": job.iterations,
-        "method": ", then ".join(job.methods_used)
-        or ("graph analysis" if job.method == "auto" else job.method),
-    }
-
-
-def _failure(mdp: MDP, problem: Problem, answer: Answer, job: Job) -> SolveError:
-    values = mdp.objective.sign * answer.values
-    with np.errstate(all="ignore"):
-        lower = np.nan_to_num(
-            np.nextafter(values - answer.errors, -np.inf),
-            nan=-np.inf,
-            posinf=np.inf,
-            neginf=-np.inf,
-        )
-        upper = np.nan_to_num(
-            np.nextafter(values + answer.errors, np.inf), nan=np.inf, posinf=np.inf, neginf=-np.inf
-        )
-    if isinstance(mdp.objective, Reach):
-        lower, upper = lower.clip(0, 1), upper.clip(0, 1)
-    note = f"after {job.iterations:,} iterations, the error is at most {answer.errors.max():.3g}"
-    if not math.isfinite(answer.errors.max()):
-        note = f"after {job.iterations:,} iterations, no finite bound is proven"
-    return SolveError(Diagnostic(str(answer.failure), notes=(note,)), lower=lower, upper=upper)

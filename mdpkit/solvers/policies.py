@@ -10,6 +10,7 @@ import numpy as np
 
 from mdpkit.core.arguments import float_array
 from mdpkit.core.mdp import MDP
+from mdpkit.core.objectives import Horizon
 from mdpkit.core.results import Solution
 from mdpkit.core.rows import offsets_of, owners, sum_tolerance
 from mdpkit.core.types import Floats, Ints
@@ -51,6 +52,19 @@ def read_policy(mdp: MDP, policy: Any) -> Policy:
         f'the {mdp.n_pairs} pairs, "uniform", or a function of the state; '
         f"not {f'an array of shape {table.shape}' if table.ndim else repr(policy)}"
     )
+
+
+def has_stages(mdp: MDP, policy: Any) -> bool:
+    """Whether `policy` is a solution that has a policy for each step of the model's horizon."""
+    if not (isinstance(policy, Solution) and isinstance(planned := policy.mdp.objective, Horizon)):
+        return False
+    if not isinstance(mdp.objective, Horizon) or mdp.objective.n != planned.n:
+        raise MdpError(
+            f"this solution is a plan for {planned.n} steps, "
+            f"but the objective is `{mdp.objective}`; "
+            "to keep to its first policy, pass `solution.policy`"
+        )
+    return True
 
 
 def _as_array(policy: Any) -> Any:

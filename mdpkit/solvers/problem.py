@@ -70,7 +70,8 @@ class Problem:
         rows = self.rows
         if self.n_free > 0.99 * self.n_states:
             return ~rows.mask(members(rows.offsets, np.flatnonzero(self.fixed)))
-        return ~rows.by_pair(self.fixed)
+        free: Mask = ~self.fixed
+        return rows.by_pair(free)
 
     @cached_property
     def payoffs(self) -> tuple[float, float]:

@@ -10,14 +10,13 @@ import numpy as np
 from mdpkit import limits
 from mdpkit.core import progress
 from mdpkit.core.arguments import whole_number
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Average, Horizon, Reach
 from mdpkit.core.outcomes import running_sums
 from mdpkit.core.statistics import margin_of_error
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
-from mdpkit.solvers.api import check_model, has_stages
-from mdpkit.solvers.policies import read_policy
+from mdpkit.solvers.policies import has_stages, read_policy
 from mdpkit.solvers.running import run_loop
 
 _BATCH = 1 << 16

@@ -93,9 +93,8 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     remainder = contest.shaped(values)
     # The sum has to be rounded in the end, so nothing is gained by aiming below that.
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
-    slack = Tolerance(
-        target.at(values, 0) * max(1 - problem.discount, _likely_steps(problem) ** -3) / 8
-    )
+    leak = max(1 - problem.discount, _likely_steps(problem) ** -3)
+    slack = Tolerance(target.at(values, 0) * leak / 8)
     rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
     answer = prove(gather(remainder, rest, slack, np.inf), slack, job, target)
     if not evidence.covers(np.abs(rest) + answer.errors):

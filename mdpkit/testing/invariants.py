@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arguments import whole_number
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Average, Discounted, Horizon, Objective, Reach, Total
 from mdpkit.core.results import Solution
 from mdpkit.errors import MdpError, SolveError
 from mdpkit.solvers import solve
-from mdpkit.solvers.api import check_model
 from mdpkit.testing import model_laws, solution_laws
 from mdpkit.testing.assertions import Violation
 

@@ -11,11 +11,10 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Horizon, Reach
 from mdpkit.errors import MdpError
 from mdpkit.formats.actions import Actions
-from mdpkit.solvers.api import check_model
 
 _FREE, _WALL, _TILE, _AGENT = np.array(
     [(250, 250, 250), (60, 60, 60), (86, 180, 233), (213, 94, 0)], np.uint8

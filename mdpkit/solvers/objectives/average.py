@@ -53,11 +53,10 @@ def _best_lottery(problem: Problem, components: EndComponents, gains: Gains, job
     """The gains. The choices are all pairs that keep them, outside components best stayed in."""
     rows = problem.rows
     unpaid = replace(problem, rewards=np.zeros(rows.n_pairs), reward_errors=None)
-    if problem.n_free == problem.n_states and np.count_nonzero(components.leaders) == 1:
-        gain, error = (
-            np.full(problem.n_states, x[components.leaders]) for x in (gains.values, gains.errors)
-        )
-        return Answer(gain, error, ~rows.by_pair(components.states))
+    leaders = np.flatnonzero(components.leaders)
+    if problem.n_free == problem.n_states and len(leaders) == 1:
+        only = np.repeat(leaders, problem.n_states)
+        return Answer(gains.values[only], gains.errors[only], ~rows.by_pair(components.states))
     if not gains.errors.any():
         unpaid = replace(unpaid, sign=sign_of(gains.values))
     merger = merge(unpaid, components, gains.values, gains.errors)
@@ -79,11 +78,9 @@ def _centred(problem: Problem, components: EndComponents, gains: Gains, job: Job
     chain = problem.following(first_choices(problem.rows, gains.choices))
     classes = end_components(chain.rows, components.states)
     chain = replace(chain, rewards=gains.bias.copy(), reward_errors=None)
+    enough = job.tol * max(1, np.abs(gains.bias).max()) / 8
     means = best_gains(
-        chain,
-        classes,
-        job.aside("finding the bias"),
-        lambda g: g.errors.max() <= job.tol * max(1, -gains.bias.min()) / 8,
+        chain, classes, job.aside("finding the bias"), lambda found: found.errors.max() <= enough
     )
     shifts = components.highest(np.where(classes.states, means.values, -np.inf))
     return np.where(components.states, gains.bias - shifts, 0.0)
@@ -101,15 +98,13 @@ def _best_way(
     rows, scale = problem.rows, min(max(np.abs(problem.payoffs)), 1.0) or 1.0
     # Where staying gains as much as leaving, a small toll keeps it from looking better.
     doubt = 4 * (answer.errors + gains.errors) + job.tol * scale / 100
-    tolls = (
-        np.where(answer.values - gains.values < doubt, doubt, 0.0)[rows.owners] * components.pairs
-    )
+    tolls = rows.by_pair(doubt * (answer.values - gains.values < doubt)) * components.pairs
     beyond = replace(problem, rewards=problem.rewards - rows.by_pair(answer.values) - tolls)
     beyond, pairs = beyond.keeping(np.flatnonzero(answer.choices))
     slack = Tolerance(job.tol * scale * 1e-5)
     bias = improve(beyond, None, slack, job.aside("finding the bias"))
     best, _ = beyond.greedy(bias)
     q = beyond.rewards + beyond.rows.matrix @ bias
-    ties = q >= (best - slack.at(best))[beyond.rows.owners]
+    ties = q >= beyond.rows.by_pair(best - slack.at(best))
     policy = ending(beyond, first_choices(beyond.rows, ties))
     return bias, rows.mask(pairs[policy]) & problem.free_pairs
