@@ -84,7 +84,7 @@ class Problem:
     def sources(self) -> Mask:
         """The states from which value spreads: prizes, or a few rewards, or else all the ends."""
         if self.prizes.any() and self.sign:
-            return self.fixed & (self.prizes != 0)
+            return self.prizes.astype(bool)
         if self.payoffs[1] > 0:
             rewarding = self.rows.states_of((self.rewards > 0) & self.free_pairs)
             if 0 < np.count_nonzero(rewarding) < self.n_free / 8:
