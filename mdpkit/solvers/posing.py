@@ -1,5 +1,6 @@
 """A model, or the Markov chain of a policy on it, as a problem to maximize."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -48,8 +49,10 @@ def pose_chain(mdp: MDP, policy: Policy) -> Problem:
     )
     rewards = expected_rewards(policy.chances, earned, policy.offsets)
     sizes = np.add.reduceat(policy.chances * np.abs(earned), policy.offsets[:-1])
-    # Each row and each state's chances deviate from sum 1 on their own, before they are mixed.
-    roundings = 2 * int(np.diff(taken.indptr).max() + counts.max()) + 1
+    # Each row deviates from sum 1 on its own, before it is mixed and the mixture is rescaled.
+    sums = np.add.reduceat(taken.data, taken.indptr[:-1], dtype=np.longdouble)
+    deviation = np.abs(sums - 1).max() + taken.longest * np.finfo(np.longdouble).eps
+    roundings = math.ceil(2 * deviation / EPSILON) + 2
     return replace(
         problem,
         rows=rows,

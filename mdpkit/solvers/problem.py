@@ -41,7 +41,7 @@ class Problem:
     reward_errors: Floats | None = None
     origins: Ints | None = None
     roundings: int = 0
-    """How many roundings went into each probability, where rows are a policy's mixtures."""
+    """By how many epsilons each probability may be off, where rows are a policy's mixtures."""
     orders: list[tuple[Mask, Ints, Ints]] = field(default_factory=list)
     """Where `sweep_order` keeps its result, which also serves problems with fewer pairs."""
 
@@ -135,7 +135,7 @@ class Problem:
         that deviation is at most 2k epsilons and the arithmetic adds (k + 4) / 2.
         """
         drifts, errors = self.arithmetic.steps(self.rows, values, pairs, states)
-        errors *= (3 + self.roundings) * EPSILON
+        errors *= (3 + self.roundings / 3) * EPSILON * self.discount
         if self.discount < 1:
             leaks = values[states]
             leaks *= 1 - self.discount
@@ -159,11 +159,27 @@ class Problem:
 
     def shaped(self, potential: Floats, doubts: Floats | None = None) -> Problem:
         """The problem whose values are these less a potential, which is known within `doubts`."""
-        gaps, errors = self.all_gaps(potential)
+        gaps, errors = self._fine_gaps(potential)
         if doubts is not None:
             errors += self.rows.by_pair(doubts) + self.rows.matrix @ doubts
         prizes = np.where(self.fixed, self.prizes - potential, 0.0)
         return replace(self, rewards=gaps, reward_errors=errors, prizes=prizes)
+
+    def _fine_gaps(self, values: Floats) -> tuple[Floats, Floats]:
+        """`all_gaps` in the widest floats that the machine has, and with each row's true sum."""
+        rows, wide, discount = self.rows, values.astype(np.longdouble), np.longdouble(self.discount)
+        starts, lengths, own = rows.indptr[:-1], np.diff(rows.indptr), rows.by_pair(wide)
+        terms = (wide[rows.indices] - np.repeat(own, lengths)) * rows.data
+        shares = discount / np.add.reduceat(rows.data, starts, dtype=np.longdouble)
+        gaps = (
+            self.rewards + (shares * np.add.reduceat(terms, starts) - (1 - discount) * own)
+        ).astype(float)
+        unit = (2 * lengths + 6) * np.finfo(np.longdouble).eps
+        errors = shares * np.add.reduceat(np.abs(terms), starts) * (unit + self.roundings * EPSILON)
+        errors += unit * (1 - discount) * np.abs(own) + 2 * EPSILON * np.abs(gaps) + UNDERFLOW
+        return gaps, errors.astype(float) + (
+            0 if self.reward_errors is None else self.reward_errors
+        )
 
     def fixing(self, states: Mask, prizes: Floats | float = 0.0) -> Problem:
         """The same problem, where `states` are known to be worth `prizes`."""

@@ -12,14 +12,14 @@ w falls, and earns at least v - c w. Every gap and descent here is taken at its 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.accuracy import SIX_DIGITS, TINY, Tolerance, excess
+from mdpkit.solvers.accuracy import SIX_DIGITS, TINY, Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
 from mdpkit.solvers.methods.ordering import acyclic_order
@@ -70,18 +70,13 @@ def gather(problem: Problem, values: Floats, slack: Tolerance, margin: float) ->
 
 
 def prove(
-    evidence: Evidence, slack: Tolerance, job: Job, target: Tolerance | None = None
+    evidence: Evidence, candidates: Iterable[Floats], excess: Callable[[Answer], float]
 ) -> Answer:
-    """The first proof that meets the job's tolerance, or else the nearest, perhaps infinite."""
-    problem, values = evidence.problem, evidence.values
-    best, least = unproven(problem, values), np.inf
-    for weights in _weights(evidence, slack, job):
+    """The proof by the first weights that leave no excess, or else the nearest, perhaps infinite."""
+    best, least = unproven(evidence.problem, evidence.values), np.inf
+    for weights in candidates:
         answer = certify(evidence, weights)
-        if target is None:
-            factor = excess(problem, values, answer.errors, job.tol)
-        else:
-            factor = float(np.max(answer.errors / target.at(values, rounding=0)))
-        if factor < least:
+        if (factor := excess(answer)) < least:
             best, least = answer, factor
         if factor <= 1:
             break
@@ -133,14 +128,7 @@ def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
         yield (~problem.fixed).astype(float)
 
 
-def _weights(evidence: Evidence, slack: Tolerance, job: Job) -> Iterator[Floats]:
-    yield from ready_weights(evidence.problem, evidence.values)
-    # No weights make up for needs that are already larger than an error may be.
-    if evidence.needs.max(initial=0) <= evidence.margin / 4:
-        yield _piled_needs(evidence, slack, job)
-
-
-def _piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
+def piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
     """The most that needs, each with some room added, can pile up to before the end.
 
     That is a problem like any other, and a rough answer to it will do.

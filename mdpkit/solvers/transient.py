@@ -6,6 +6,7 @@ to longer numbers.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +17,13 @@ from mdpkit.solvers import precise
 from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_acceptable
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import improve, is_worth_polishing, polish
+from mdpkit.solvers.plateaus import brisk_policy, find_plateaus, relaxed
 from mdpkit.solvers.problem import Answer, Problem
 from mdpkit.solvers.proof import (
     Evidence,
     certify,
     gather,
+    piled_needs,
     prove,
     ready_weights,
     unproven,
@@ -28,6 +31,9 @@ from mdpkit.solvers.proof import (
 )
 
 _ROUNDS = 3
+
+_EXACTLY_SOLVED = 100
+"""So few states that long decimals are quick, and can tell the ties on a plateau apart."""
 
 
 def solve_transient(problem: Problem, job: Job) -> Answer:
@@ -50,6 +56,10 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
 def _in_doubles(problem: Problem, job: Job) -> Answer:
     level = job.tol / 4 * max(1 - problem.discount, 1 / _likely_steps(problem))
     start: Floats | None = None
+
+    def miss(answer: Answer) -> float:
+        return excess(problem, answer.values, answer.errors, job.tol)
+
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, start)
         values = improve(problem, start, slack, job)
@@ -60,8 +70,8 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
         if not np.isfinite(values).all():
             return unproven(problem, problem.prizes)
         evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
-        answer = prove(evidence, slack, job)
-        factor = excess(problem, values, answer.errors, job.tol)
+        answer = _proven(evidence, slack, job, miss)
+        factor = miss(answer)
         if factor <= 1 and evidence.covers(answer.errors):
             return answer
         if level <= EXACT or _is_rounding(slack, values, answer.errors, job.tol):
@@ -70,7 +80,44 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
     if not evidence.covers(answer.errors):
         answer = unproven(problem, values)
     refined = _refined(evidence, job)
-    return min(answer, refined, key=lambda a: excess(problem, a.values, a.errors, job.tol))
+    return min(answer, refined, key=miss)
+
+
+def _proven(
+    evidence: Evidence, slack: Tolerance, job: Job, miss: Callable[[Answer], float]
+) -> Answer:
+    """The cheapest proof that does not `miss` by more than a factor of 1, or the nearest."""
+    problem, values = evidence.problem, evidence.values
+    ready = prove(evidence, ready_weights(problem, values), miss)
+    # No weights make up for needs that are already larger than an error may be.
+    if miss(ready) <= 1 or evidence.needs.max(initial=0) > evidence.margin / 4:
+        return ready
+    has_choices = len(evidence.pairs) > problem.n_free > _EXACTLY_SOLVED
+    if (
+        has_choices
+        and problem.discount == 1
+        and find_plateaus(problem, values, evidence.pairs, evidence.states)
+    ):
+        bracketed = _bracketed(problem, values, job)
+        if miss(bracketed) <= 1:
+            return bracketed
+    return min(ready, certify(evidence, piled_needs(evidence, slack, job)), key=miss)
+
+
+def _bracketed(problem: Problem, values: Floats, job: Job) -> Answer:
+    """Bounds from the two sides of `plateaus`, each proven as a problem of its own."""
+    finer = replace(job.aside(), tol=job.tol / 4)
+    policy, values = brisk_policy(problem, values, finer)
+    plateaus = find_plateaus(
+        problem, values, *problem.contenders(values, usual_margin(problem, values, job.tol))
+    )
+    if not (plateaus and (relaxation := relaxed(problem, plateaus, values))):
+        return unproven(problem, values)
+    merged, groups = relaxation
+    low, high = _in_doubles(problem.following(policy), finer), _in_doubles(merged, finer)
+    lower, upper = low.values - low.errors, (high.values + high.errors)[groups]
+    errors = ((upper - lower) / 2 + 2 * EPSILON * np.maximum(upper, -lower)) * ~problem.fixed
+    return Answer((lower + upper) / 2, errors, problem.rows.mask(policy) & problem.free_pairs)
 
 
 def _likely_steps(problem: Problem) -> float:
@@ -96,10 +143,11 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     leak = max(1 - problem.discount, _likely_steps(problem) ** -3)
     slack = Tolerance(target.at(values, 0) * leak / 8)
     rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
-    answer = prove(gather(remainder, rest, slack, np.inf), slack, job, target)
-    if not evidence.covers(np.abs(rest) + answer.errors):
+    residue = gather(remainder, rest, slack, np.inf)
+    answer = _proven(residue, slack, job, lambda proof: float(np.max(proof.errors / target.floor)))
+    if not evidence.covers(np.abs(answer.values) + answer.errors):
         return unproven(problem, values)
-    values = values + rest
+    values = values + answer.values
     errors = answer.errors + EPSILON * np.abs(values) * ~problem.fixed
     return Answer(values, errors, problem.rows.mask(pairs[answer.choices]))
 
@@ -123,5 +171,4 @@ def _so_far(problem: Problem, values: Floats | None, job: Job) -> Answer:
     if values is None or not np.isfinite(values).all():
         return unproven(problem, problem.prizes)
     evidence = gather(problem, values, Tolerance(0.0), np.inf)
-    proofs = (certify(evidence, weights) for weights in ready_weights(problem, values))
-    return min([unproven(problem, values), *proofs], key=lambda proof: proof.errors.max())
+    return prove(evidence, ready_weights(problem, values), lambda proof: 1 + proof.errors.max())

@@ -16,10 +16,8 @@ from mdpkit.solvers.methods.ordering import sweep_order
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
 from mdpkit.solvers.problem import Problem
-from mdpkit.solvers.running import needs_compiling, run_loop
+from mdpkit.solvers.running import run_loop
 from mdpkit.solvers.workers import interruptible
-
-_POLICY_SWEEPS = 10
 
 _WINDOW_DEPTH = 30
 """A window's width in moves against the order. What lies beyond it hardly affects its front."""
@@ -29,6 +27,9 @@ _SMALL_BLOCK = 30_000
 
 _CALL_BUDGET = 20_000_000
 """Nonzeros to read in one call, which then returns in time for Ctrl-C."""
+
+_INTERPRETED_SIZE = 1_000
+"""Nonzeros that Python can sweep hundreds of times before numba would have loaded."""
 
 _RESCUES = 50
 """Slow components that are solved one by one, before all are solved together."""
@@ -43,8 +44,9 @@ def gauss_seidel(
 def ordered_sweeps(
     problem: Problem, values: Floats | None, slack: Tolerance, job: Job
 ) -> tuple[Floats, bool]:
-    """Gauss-Seidel, with cheap sweeps over the policy's rows and extrapolation after each."""
-    return _Sweeper(problem, values, slack, job, sweeps=_POLICY_SWEEPS, patience=200).run()
+    """Gauss-Seidel, with extrapolation, and sweeps over the policy's rows at twice its own cost."""
+    sweeps = int(np.clip(2.5 * problem.rows.n_pairs / problem.n_states + 0.5, 4, 20))
+    return _Sweeper(problem, values, slack, job, sweeps=sweeps, patience=2000 // sweeps).run()
 
 
 class _Sweeper:
@@ -63,7 +65,10 @@ class _Sweeper:
         job.using("gauss-seidel")
         job.spend(0, start)
         self.problem, self.job, self.sweeps, self.patience = problem, job, sweeps, patience
-        self.compiled, self.lanes = needs_compiling(problem.rows), packing.lanes_for(problem.rows)
+        self.compiled, self.lanes = (
+            problem.rows.size > _INTERPRETED_SIZE or problem.large,
+            packing.lanes_for(problem.rows),
+        )
         self.order, self.bounds = sweep_order(problem)
         self.packed, self.reaches = packing.pack(problem, self.order, self.lanes)
         n = len(self.order)

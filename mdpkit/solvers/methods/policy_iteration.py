@@ -12,6 +12,7 @@ from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer
 
 _FORCING = 0.1
+_PLAIN_ROUNDS = 10
 
 
 def policy_iteration(
@@ -25,8 +26,9 @@ def policy_iteration(
     values = problem.prizes.copy() if values is None else values
     equations, chain = Equations(job, are_exact=job.iterates is not None), PolicyRows(problem)
     best, greedy = np.empty_like(values), policy.copy()
-    leeway, was_close = 1e300, False
+    leeway, was_close, rounds = 1e300, False, 0
     while True:
+        rounds += 1
         job.spend(1, values)
         previous = values
         try:
@@ -46,8 +48,25 @@ def policy_iteration(
         # While the policy is still changing, its values need only be roughly right.
         leeway = max(min(leeway / 2, _FORCING * np.abs(residuals).max()) * better.any(), 0.5)
         policy, was_close = np.where(better, greedy, policy), is_close
-        if not equations.are_exact:
+        is_creeping = rounds >= _PLAIN_ROUNDS and np.count_nonzero(better) < len(better) / 100
+        if is_creeping and job.iterates is None:
+            policy = _look_ahead(
+                problem, policy, values, slack, min(2 ** (rounds - _PLAIN_ROUNDS + 3), 2000), job
+            )
+        if is_creeping or not equations.are_exact:
             policy = ending(problem, policy)
+
+
+def _look_ahead(
+    problem: Problem, policy: Ints, values: Floats, slack: Tolerance, steps: int, job: Job
+) -> Ints:
+    """Improve by many backups. Where news spreads a state a round, those are the cheaper way."""
+    ahead, spare, greedy = values.copy(), np.empty_like(values), policy.copy()
+    for _ in range(steps):
+        job.spend(0, values)
+        problem.backup(ahead, spare, greedy)
+        ahead, spare = spare, ahead
+    return np.where(ahead - values > slack.at(values), greedy, policy)
 
 
 def _first_policy(problem: Problem, values: Floats | None, job: Job) -> Ints:

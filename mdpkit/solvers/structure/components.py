@@ -25,6 +25,13 @@ def strong_components(rows: Rows, usable: Mask) -> tuple[Ints, int]:
     return components, count
 
 
+def staying_within(rows: Rows, components: Ints, usable: Mask) -> Mask:
+    """The usable pairs that cannot leave their state's component."""
+    usable = usable.copy()
+    run_over(loops.drop_crossing, rows, rows.owners, rows.indptr, rows.indices, components, usable)
+    return usable
+
+
 @dataclass(frozen=True, eq=False)
 class EndComponents:
     """`pairs` masks those that stay in their state's component. `labels` tell components apart.
@@ -82,8 +89,9 @@ def end_components(rows: Rows, usable: Mask) -> EndComponents:
     labels: Ints = np.arange(rows.n_states, dtype=np.int32)
     while moves.any() and (moves := confined(rows, moves)).any():
         components, count = strong_components(rows, moves)
-        graph = rows.owners, rows.indptr, rows.indices
-        if count == 1 or not run_over(loops.drop_crossing, rows, *graph, components, moves):
+        inside = moves if count == 1 else staying_within(rows, components, moves)
+        if np.array_equal(inside, moves):
             labels = components
             break
+        moves = inside
     return EndComponents(rows, moves | (usable & rows.loops), labels)

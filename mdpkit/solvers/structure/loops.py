@@ -93,14 +93,12 @@ def tarjan(
     return count
 
 
-def drop_crossing(owners: Ints, indptr: Ints, indices: Ints, components: Ints, usable: Mask) -> int:
-    """Make each pair that can leave its state's component unusable, and return their count."""
-    count = 0
+def drop_crossing(
+    owners: Ints, indptr: Ints, indices: Ints, components: Ints, usable: Mask
+) -> None:
+    """Make each pair that can leave its state's component unusable."""
     for pair in range(len(usable)):
         if usable[pair]:
             for entry in range(indptr[pair], indptr[pair + 1]):
                 if components[indices[entry]] != components[owners[pair]]:
                     usable[pair] = False
-                    count += 1
-                    break
-    return count
