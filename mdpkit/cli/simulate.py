@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mdpkit.cli import options
 from mdpkit.cli.terminal import aligned, show, show_json
-
-if TYPE_CHECKING:
-    from mdpkit.core.mdp import MDP
 
 Policy = Annotated[
     str,
@@ -34,9 +31,8 @@ def simulate(
     from mdpkit import solvers
 
     mdp = options.load_model(model, settings, objective)
-    run = solvers.simulate(
-        mdp, _policy(mdp, policy), episodes=episodes, max_steps=max_steps, seed=seed
-    )
+    chosen = solvers.solve(mdp) if policy == "optimal" else policy
+    run = solvers.simulate(mdp, chosen, episodes=episodes, max_steps=max_steps, seed=seed)
     (low, high), length, truncated = (
         run.interval,
         float(run.lengths.mean()),
@@ -62,11 +58,3 @@ def simulate(
     if truncated:
         rows.append(["truncated", f"{truncated:,}, whose returns count only {max_steps:,} steps"])
     show(aligned(rows))
-
-
-def _policy(mdp: MDP, name: str) -> Any:
-    from mdpkit import solvers
-
-    if name == "optimal":
-        return solvers.solve(mdp)
-    return name if name == "uniform" else [name] * mdp.n_states

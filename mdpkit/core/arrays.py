@@ -131,7 +131,9 @@ def _stack(name: str, matrices: Any) -> tuple[Csr, int]:
     square = (blocks[0].shape[1],) * 2
     for action, block in enumerate(blocks):
         if block.shape != square:
-            raise ModelError(f"{name}[{action}] has shape {block.shape}, not {square}")
+            message = f"{name}[{action}] has shape {block.shape}, not {square}"
+            mend = f"the action comes first; for {name}[s, a, s'], pass {name}.transpose(1, 0, 2)"
+            raise ModelError(Diagnostic(message, help=mend if len(blocks) == square[0] else None))
     return sp.vstack(blocks, format="csr"), len(blocks)
 
 

@@ -121,6 +121,9 @@ class MDP:
             return self.names.index(variables)
         if variables:
             raise MdpError("give a state by its number or by its variables, not both")
+        if isinstance(number, str | dict):
+            names = ", ".join(f"{variable.name}=..." for variable in self.names.variables)
+            raise MdpError(f"give a state by its number or by keywords, as in ({names})")
         return whole_number("a state's number", number, 0, self.n_states - 1)
 
     def state(self, number: int) -> dict[str, Any]:
@@ -148,6 +151,10 @@ class MDP:
         """Take a state's `action`-th action: the next state, the reward, and whether it ended."""
         pairs = self.pairs(state)
         action = whole_number("this state's action", action, 0, pairs.stop - pairs.start - 1)
+        if not hasattr(rng, "random"):
+            raise MdpError(
+                f"rng must be a generator, as `np.random.default_rng(0)` is, not {rng!r}"
+            )
         outcomes = self.outcomes
         drawn = outcomes.draw(pairs.start + action, rng.random())
         following = outcomes.next_states.item(drawn)

@@ -36,6 +36,13 @@ def read_policy(mdp: MDP, policy: Any) -> Policy:
     if isinstance(policy, str) and policy == "uniform":
         counts = np.diff(mdp.offsets)
         return _from_chances(mdp, np.repeat(1 / counts, counts))
+    if isinstance(policy, str):
+        if policy not in mdp.names.action_labels:
+            hint = did_you_mean(policy, ["uniform", *mdp.names.action_labels])
+            raise MdpError(
+                Diagnostic(f'the policy `{policy}` is neither "uniform" nor an action', help=hint)
+            )
+        return _from_answers(mdp, lambda _: policy)
     if callable(policy):
         return _from_function(mdp, policy)
     table = _as_array(policy)
@@ -133,7 +140,10 @@ def _from_answers(mdp: MDP, answer_for: Callable[[int], Any]) -> Policy:
 
 def _no_such_action(mdp: MDP, state: int, action: str) -> MdpError:
     labels = mdp.actions(state)
-    hint = did_you_mean(action, labels) or f"its actions count from 0 to {len(labels) - 1}"
+    listing = (
+        f"its actions are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}, counting from 0"
+    )
+    hint = did_you_mean(action, labels) or listing
     message = (
         f"the policy takes `{action}` in state {mdp.names.describe(state)}, "
         "which has no such action"

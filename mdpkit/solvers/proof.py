@@ -72,7 +72,7 @@ def gather(problem: Problem, values: Floats, slack: Tolerance, margin: float) ->
 def prove(
     evidence: Evidence, candidates: Iterable[Floats], excess: Callable[[Answer], float]
 ) -> Answer:
-    """The proof by the first weights that leave no excess, or else the nearest, perhaps infinite."""
+    """The proof by the first weights that leave no excess, or the nearest, perhaps infinite."""
     best, least = unproven(evidence.problem, evidence.values), np.inf
     for weights in candidates:
         answer = certify(evidence, weights)

@@ -172,7 +172,8 @@ def test_a_policy_may_be_stated_in_many_ways(forest, policy):
         ([0.5, 0.4, 1, 0, 1, 0], r"\(age=0\) sum to 0.9"),
         ([2, -1, 1, 0, 1, 0], "probability -1"),
         ([0, 0], r"shape \(2,\)"),
-        ("greedy", "not 'greedy'"),
+        ("greedy", '`greedy` is neither "uniform" nor an action'),
+        (None, "not None"),
     ],
 )
 def test_a_bad_policy_is_named(forest, policy, words):

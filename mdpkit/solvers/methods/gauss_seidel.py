@@ -136,7 +136,7 @@ class _Sweeper:
         while 2 * width < stop - first:
             if self._slide(first, stop, width, reach):
                 return True
-            width *= 2
+            width *= 3
         self._guess(first, stop, stop)
         pace, bounds = Pace(), np.array([first, stop], np.int32)
         while not self._is_stuck(pace):
@@ -160,7 +160,10 @@ class _Sweeper:
         return still
 
     def _is_stuck(self, pace: Pace) -> bool:
-        return pace.rounds >= self.patience // 10 and pace.rounds + pace.rounds_left > self.patience
+        return (
+            pace.rounds >= max(25, self.patience // 50)
+            and pace.rounds + pace.rounds_left > self.patience
+        )
 
     def _sweep(self, bounds: Ints, rounds: tuple[int, int]) -> tuple[int, int, float]:
         """Blocks settled, and the first state that still moves, with how many times too much."""

@@ -6,7 +6,8 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.equations import Equations, Singular
+from mdpkit.solvers.methods.direct import Singular
+from mdpkit.solvers.methods.equations import Equations
 from mdpkit.solvers.methods.policy_rows import PolicyRows
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer
@@ -24,7 +25,7 @@ def policy_iteration(
         values = None
     policy = ending(problem, _first_policy(problem, values, job))
     values = problem.prizes.copy() if values is None else values
-    equations, chain = Equations(job, are_exact=job.iterates is not None), PolicyRows(problem)
+    equations, chain = Equations(job), PolicyRows(problem)
     best, greedy = np.empty_like(values), policy.copy()
     leeway, was_close, rounds = 1e300, False, 0
     while True:
@@ -43,7 +44,7 @@ def policy_iteration(
         is_close = equations.are_exact or leeway < 1
         if (is_close and not better.any()) or np.abs(residuals).max() <= 1:
             return values, True
-        if was_close and _is_noise(previous, values, slack):
+        if was_close and is_close and _is_noise(previous, values, slack):
             return values, False
         # While the policy is still changing, its values need only be roughly right.
         leeway = max(min(leeway / 2, _FORCING * np.abs(residuals).max()) * better.any(), 0.5)

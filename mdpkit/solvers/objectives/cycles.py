@@ -21,6 +21,8 @@ from mdpkit.solvers.transient import solve_transient
 _ROUNDING = 64 * EPSILON
 """A gain this small beside the rewards that make it up is zero but for rounding."""
 
+_FAINT = 1e-4
+
 
 class NoLimit(Exception):
     """A total is not defined in the state of `pair`. Pairs are numbered as in the user's model."""
@@ -50,16 +52,30 @@ def classify_cycles(problem: Problem, job: Job) -> Cycles:
     """Find the cycles that do not lose, in a problem with no cycle that is free at every step."""
     rows, none = problem.rows, np.zeros(problem.rows.n_pairs, bool)
     paying = _plainly_paying(problem) if problem.payoffs[1] > 0 else none
-    conserving = none
-    if problem.sign == 0:
-        components = end_components(rows, problem.free_pairs)
-        earning = components.holding(rows.states_of(components.pairs & (problem.rewards > 0)))
-        mixed = components.within(earning & ~components.holding(rows.states_of(paying)))
-        if mixed:
-            gains, signs = _signs_of_gains(problem, mixed, job)
-            paying = paying | (gains.choices & (signs > 0)[rows.owners])
-            conserving = _conserving(problem, gains) & mixed.pairs & (signs == 0)[rows.owners]
-    return Cycles(paying, end_components(rows, conserving))
+    if problem.sign:
+        return Cycles(paying, end_components(rows, none))
+    components = end_components(rows, problem.free_pairs)
+    unsettled = components.within(~components.holding(rows.states_of(paying)))
+    gaining, conserving = _weigh(problem, unsettled, job)
+    return Cycles(paying | gaining, end_components(rows, conserving))
+
+
+def _weigh(problem: Problem, components: EndComponents, job: Job) -> tuple[Mask, Mask]:
+    """A policy for the components that gain, and the lossless pairs of those that balance."""
+    rows, rewards = problem.rows, problem.rewards
+    mixed = components.within(components.holding(rows.states_of(components.pairs & (rewards > 0))))
+    if not mixed:
+        return mixed.pairs, mixed.pairs
+    gains, signs = _signs_of_gains(problem, mixed, job)
+    conserving = _conserving(problem, mixed, gains) & rows.by_pair(signs == 0)
+    # A cycle of faint rewards is lost in the rounding of large ones, so it is weighed by itself.
+    sizes, _ = problem.arithmetic.best(np.abs(rewards) * conserving, rows.offsets)
+    faint = end_components(
+        rows, conserving & (np.abs(rewards) < _FAINT * rows.by_pair(mixed.highest(sizes)))
+    )
+    gaining, even = _weigh(problem, faint, job)
+    losing = faint.pairs & ~even & (rewards < 0)
+    return (gains.choices & rows.by_pair(signs > 0)) | gaining, conserving & ~losing
 
 
 def _plainly_paying(problem: Problem) -> Mask:
@@ -105,13 +121,13 @@ def _signs_of_gains(problem: Problem, components: EndComponents, job: Job) -> tu
     return gains, np.where(is_zero, 0.0, np.sign(gains.values))
 
 
-def _conserving(problem: Problem, gains: Gains) -> Mask:
+def _conserving(problem: Problem, components: EndComponents, gains: Gains) -> Mask:
     """The pairs that lose nothing against the bias, where the gain is zero."""
-    rows, heights = problem.rows, np.abs(gains.bias)
+    rows = problem.rows
     gaps, errors = problem.all_gaps(gains.bias)
-    sizes = np.abs(problem.rewards) + rows.matrix @ heights + rows.by_pair(heights)
-    lossless: Mask = gaps >= -errors - _ROUNDING * sizes
-    return lossless | gains.choices
+    blur = 4 * gains.errors + _ROUNDING * components.highest(np.abs(gains.bias))
+    lossless: Mask = gaps >= -errors - rows.by_pair(blur)
+    return components.pairs & (lossless | gains.choices)
 
 
 def _stationary(problem: Problem, classes: EndComponents, policy: Ints) -> Floats:

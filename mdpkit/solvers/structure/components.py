@@ -11,7 +11,7 @@ from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.running import run_over
 from mdpkit.solvers.structure import loops
-from mdpkit.solvers.structure.reachability import confined
+from mdpkit.solvers.structure.reachability import PLAIN_ROUNDS, confined, peeled
 
 
 def strong_components(rows: Rows, usable: Mask) -> tuple[Ints, int]:
@@ -87,11 +87,17 @@ def end_components(rows: Rows, usable: Mask) -> EndComponents:
     # A loop is an end component anyway; left in, it would slow the peeling to a state a round.
     moves = usable & ~rows.loops
     labels: Ints = np.arange(rows.n_states, dtype=np.int32)
+    rounds = 0
     while moves.any() and (moves := confined(rows, moves)).any():
         components, count = strong_components(rows, moves)
         inside = moves if count == 1 else staying_within(rows, components, moves)
         if np.array_equal(inside, moves):
             labels = components
             break
-        moves = inside
+        rounds += 1
+        moves = (
+            peeled(rows, inside, moves, np.zeros(rows.n_states, bool))
+            if rounds > PLAIN_ROUNDS
+            else inside
+        )
     return EndComponents(rows, moves | (usable & rows.loops), labels)

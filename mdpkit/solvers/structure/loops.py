@@ -2,6 +2,9 @@
 
 from mdpkit.core.types import Ints, Mask
 
+Graph = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
+"""The `offsets`, `indptr`, `indices`, `owners` and two arrays of `predecessors` of some rows."""
+
 _FINISHED = 2**31 - 1
 
 
@@ -102,3 +105,53 @@ def drop_crossing(
             for entry in range(indptr[pair], indptr[pair + 1]):
                 if components[indices[entry]] != components[owners[pair]]:
                     usable[pair] = False
+
+
+def peel(
+    graph: Graph,
+    usable: Mask,
+    havens: Mask,
+    stack: Ints,
+    height: int,
+    scratch: tuple[Mask, Ints, Ints],
+) -> None:
+    """Drop the pairs that enter a small closed set without a haven, since they never come back.
+
+    It looks for such sets from the states on the `stack`, and from each that loses a pair.
+    """
+    owners, starts, entering = graph[3:]
+    is_stacked, marks, closure = scratch
+    mark = 0
+    while height:
+        height, mark = height - 1, mark + 1
+        is_stacked[stack[height]] = False
+        for place in range(_closure(graph, usable, havens, stack[height], marks, mark, closure)):
+            for entry in range(starts[closure[place]], starts[closure[place] + 1]):
+                pair = entering[entry]
+                if usable[pair] and marks[owners[pair]] != mark:
+                    usable[pair] = False
+                    if not is_stacked[owners[pair]]:
+                        is_stacked[owners[pair]], stack[height] = True, owners[pair]
+                        height += 1
+
+
+def _closure(
+    graph: Graph, usable: Mask, havens: Mask, root: int, marks: Ints, mark: int, closure: Ints
+) -> int:
+    """List and mark what `root` can reach, and count it; 0 if that has a haven or does not fit."""
+    offsets, indptr, indices = graph[:3]
+    closure[0], marks[root] = root, mark
+    head, size = 0, 1
+    while head < size:
+        state = closure[head]
+        head += 1
+        if havens[state]:
+            return 0
+        for pair in range(offsets[state], offsets[state + 1]):
+            for entry in range(indptr[pair], indptr[pair + usable[pair]]):
+                if marks[indices[entry]] != mark:
+                    if size == len(closure):
+                        return 0
+                    closure[size], marks[indices[entry]] = indices[entry], mark
+                    size += 1
+    return size

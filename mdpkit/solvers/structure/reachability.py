@@ -11,6 +11,11 @@ from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.running import run_over
 from mdpkit.solvers.structure import loops
 
+PLAIN_ROUNDS = 4
+"""Rounds of a fixed point after which `peeled` is worth its cost."""
+
+_RUNG = 100
+
 
 class Search(NamedTuple):
     """The states found, in order; by state, the fewest steps (-1 if not found) and a first pair."""
@@ -57,6 +62,17 @@ def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
     return usable
 
 
+def peeled(rows: Rows, usable: Mask, before: Mask, havens: Mask) -> Mask:
+    """Follow up the pairs lost since `before`, so that a ladder does not take a round a rung."""
+    usable, is_stacked = usable.copy(), rows.states_of(before & ~usable)
+    stack, height = np.empty(rows.n_states, np.int32), int(np.count_nonzero(is_stacked))
+    stack[:height] = np.flatnonzero(is_stacked)
+    graph = rows.offsets, rows.indptr, rows.indices, rows.owners, *rows.predecessors
+    scratch = is_stacked, np.zeros(rows.n_states, np.int32), np.empty(_RUNG, np.int32)
+    run_over(loops.peel, rows, graph, usable, havens.copy(), stack, height, scratch)
+    return usable
+
+
 def surely_reaching(rows: Rows, targets: Mask, usable: Mask, found: Mask) -> tuple[Mask, Mask]:
     """The states that can reach `targets` with probability 1, and the pairs that keep it so.
 
@@ -66,8 +82,11 @@ def surely_reaching(rows: Rows, targets: Mask, usable: Mask, found: Mask) -> tup
         return found, usable
     # Waiting reaches nothing, but it would let only one state of a chain drop out in each round.
     moves = usable & ~rows.loops
+    rounds = 0
     while True:
-        moves = confined(rows, moves & rows.by_pair(found), targets)
+        before, moves = moves, confined(rows, moves & rows.by_pair(found), targets)
+        if (rounds := rounds + 1) > PLAIN_ROUNDS:
+            moves = confined(rows, peeled(rows, moves, before, targets), targets)
         kept = targets | rows.states_of(moves)
         found = search(rows, targets, moves).found
         if np.array_equal(found, kept):
