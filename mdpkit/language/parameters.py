@@ -85,7 +85,11 @@ def _setting(defaults: World, text: str, value: Any) -> Value:
         raise constant.at.error(f"`{text}` cannot be set: {error}") from None
     wanted = {"bool": "`true` or `false`", "integer": "an integer", "real": "a number"}
     shown = f"{describe_value(value):.40}"
-    raise constant.at.error(f"`{text}` takes {wanted.get(kind, f'a {kind}')}, not {shown}")
+    message = f"`{text}` takes {wanted.get(kind, f'a {kind}')}, not {shown}"
+    if kind == "integer" and isinstance(value, Real) and not isinstance(value, bool):
+        mend = f"to allow any number, write its default as `{default}.0` in the model"
+        raise constant.at.error(message, help=mend)
+    raise constant.at.error(message)
 
 
 def _as_kind(kind: str, value: Any) -> Any:

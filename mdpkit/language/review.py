@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
 from mdpkit.core.mdp import MDP
-from mdpkit.core.objectives import Reach, Total
+from mdpkit.core.objectives import Discounted, Horizon, Reach, Total
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Mask
 from mdpkit.errors import Diagnostic
@@ -49,15 +49,28 @@ def _endless_states(mdp: MDP) -> Iterator[Diagnostic]:
     sources = owners(graph.indptr)
     leaves = np.bincount(sources[graph.indices != sources], minlength=mdp.n_states) > 0
     stuck = ~leaves & ~ends & (mdp.n_states > 1)
-    if stuck.any():
-        message = f"{_count(stuck)} a dead end: no action leads anywhere else"
+    settled = stuck & _worth_staying(mdp)
+    if (dead := stuck & ~settled).any():
+        message = f"{_count(dead)} a dead end: no action leads anywhere else"
         mend = "if play should end there, make it terminal"
-        yield Diagnostic(message, notes=(_examples(mdp, stuck),), help=mend)
+        yield Diagnostic(message, notes=(_examples(mdp, dead),), help=mend)
     if ends.any() or isinstance(mdp.objective, Total | Reach):
-        trapped = ~_reached(graph.T, ends) & ~stuck
+        trapped = ~_reached(graph.T, ends | settled) & ~stuck
         if trapped.any():
             message = f"{_count(trapped)} in a trap: whatever the actions, play never ends"
             yield Diagnostic(message, notes=(_examples(mdp, trapped),))
+
+
+def _worth_staying(mdp: MDP) -> Mask:
+    """The states in which staying for ever has a finite worth, which a terminal state lacks."""
+    earns = np.zeros(mdp.n_states, bool)
+    match mdp.objective:
+        case Total() | Reach() | Discounted(discount=1):
+            return earns
+        case Horizon(final=final) if final is not None:
+            earns |= final != 0
+    earns[owners(mdp.offsets)[mdp.rewards != 0]] = True
+    return earns
 
 
 def _count(mask: Mask) -> str:

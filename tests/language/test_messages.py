@@ -104,3 +104,34 @@ def test_no_mutant_of_a_bundled_model_gives_a_traceback_or_jargon(name, monkeypa
     for message in filter(lambda message: message.startswith("error"), messages):
         assert "--> model.mdp:" in message
         assert not JARGON.search(message), message
+
+
+CAREER = """
+var w: 0..2 = 0
+action search when w == 0 { w ~ uniform(1..2) }
+action work when w == 1 { reward PAY }
+terminal when w == 2
+maximize """
+
+
+@pytest.mark.parametrize("objective", ["discounted(0.9)", "average", "horizon(5)"])
+def test_an_absorbing_state_that_earns_is_no_dead_end(objective):
+    assert told(CAREER.replace("PAY", "10") + objective) == ""
+    assert told(CAREER.replace("PAY", "-10") + objective) == ""
+    assert "dead end" in told(CAREER.replace("PAY", "0") + objective)
+
+
+def test_a_final_reward_counts_as_earning():
+    assert told(CAREER.replace("PAY", "0") + "horizon(5, final=w)") == ""
+
+
+@pytest.mark.parametrize("objective", ["total", "discounted(1)", "reach(w == 2)"])
+def test_earning_for_ever_is_a_dead_end_where_play_should_end(objective):
+    assert "dead end" in told(CAREER.replace("PAY", "10") + objective)
+
+
+def test_a_fraction_for_an_integer_parameter_says_how_to_allow_it():
+    text = "param c = 25 in 10..40\naction go { reward c }\nmaximize average"
+    with pytest.raises(mdpkit.ModelError, match=r"help: .*`25\.0`"):
+        Model(text).compile({"c": 25.5})
+    assert Model(text.replace("25", "25.0")).compile({"c": 25.5}).rewards.tolist() == [25.5]

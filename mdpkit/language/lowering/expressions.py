@@ -140,7 +140,7 @@ class Expressions:
             case tree.Quoted(at, text) if text in self.scope.symbols or is_integer(text):
                 return core.Literal(at, self.scope.intern(text))
             case tree.Quoted(at, text):
-                hint = did_you_mean(text, self.scope.symbols)
+                hint = did_you_mean(text, self._own_symbols())
                 return self.scope.report(at, f"no set or table has the name {at.text}", hint)
             case tree.Operation():
                 return self._operation(node, names)
@@ -173,8 +173,13 @@ class Expressions:
             return core.Query(at, text)
         if text in self.scope.calls:
             return self.scope.report(at, f"`{text}` must be called", f"write `{text}(...)`")
-        known = [*self.scope.symbols, "true", "false", "bool", *self.scope.values, *names]
+        known = [*self._own_symbols(), "true", "false", "bool", *self.scope.values, *names]
         return self.unknown(node, "name", known)
+
+    def _own_symbols(self) -> list[str]:
+        """Every model knows the directions, but without a grid they are seldom what was meant."""
+        foreign = () if self.grid else self.scope.unused_directions
+        return [symbol for symbol in self.scope.symbols if symbol not in foreign]
 
     def _invoke(
         self, at: Place, function: core.Function | None, arguments: tuple[core.Expression, ...]

@@ -29,6 +29,7 @@ class Scope:
         self.calls: dict[str, tree.Definition | tree.Procedure] = {}
         self.actions: dict[str, tree.Action | Place] = {}
         self.symbols = {name: number for number, name in enumerate(DIRECTIONS)}
+        self.unused_directions = set(DIRECTIONS)
         self.findings: dict[tuple[Place, str], Diagnostic] = {}
         self.locals: list[str] = []
 
@@ -49,6 +50,7 @@ class Scope:
         """The integer or the name that a table or a quoted text means."""
         if is_integer(text):
             return np.int64(text)
+        self.unused_directions.discard(text)
         return values.name(self.symbols.setdefault(text, len(self.symbols)))
 
     def declare_symbols(self, declaration: tree.Declaration) -> None:

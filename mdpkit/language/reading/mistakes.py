@@ -36,6 +36,8 @@ _HABITS = {
     r"(?<=%)": "write a percentage as a fraction, such as 0.25",
     r"(?<=\d)[^\W\d]": "to multiply, write `*`",
     r"=>|-->": "the arrow is `->`",
+    r"\+\+": "to add one, write `+= 1`",
+    r"(?<=[\w\]])--": "to subtract one, write `-= 1`",
 }
 
 _KEYWORDS = (
@@ -121,7 +123,7 @@ def _misspelled_keyword(token: Token, expected: Set[str], before: list[Token]) -
             hint = "a declaration stands outside all braces; is a `}` missing above?"
         if word.text == "elif":
             hint = "write `else if`, after the `}` on its line"
-        if hint and token.text != "==":
+        if hint and not token.at.source.text.startswith(("==", "++", "--"), token.at.start):
             return word.at.finding(f"`{word.text}` does not start a statement", help=hint)
     return None
 
@@ -150,6 +152,9 @@ def _found(token: Token) -> str:
 
 def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
     word, text, start = token.text, token.at.source.text, token.at.start
+    opener = lexer.open[-1] if lexer.open else None
+    in_chance = opener and text[: opener.at.start].rstrip().endswith("chance")
+    last = lexer.statement[-1].text if lexer.statement else ""
     cases = {
         f"`{word}` is a reserved word": word in RESERVED
         and expected & {"NAME", "true"} == {"NAME"},
@@ -158,6 +163,12 @@ def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
         "a row is `state action -> next`": "->" in expected,
         "a body stands between `{` and `}`": word == ":" and "{" in expected,
         "`;` parts statements, and `.` decimals": word == "," and "_END" in expected,
+        "a branch is `p: statement`; several statements need braces: `p: { ...; ... }`": (
+            in_chance and ":" in expected
+        ),
+        f"write `{last}(...)`, with parentheses": (
+            last in ("discounted", "horizon", "reach") and "(" in expected and not opener
+        ),
         f"`{word}` belongs in the body of an action": "param" in expected and word in _COMMANDS,
         f"write `param {word} = ...` or `let {word} = ...`": (
             "param" in expected and re.compile(r"\w+ *=").match(text, start)
@@ -165,7 +176,6 @@ def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
     }
     if mend := next((mend for mend, applies in cases.items() if applies), None):
         return mend
-    opener = lexer.open[-1] if lexer.open else None
     if opener and opener in lexer.statement and "\n" in text[opener.at.start : start]:
         return f"the `{opener.text}` on line {opener.at.span.line} is still open"
     keywords = (each for each in expected if each.isalpha() and each not in _KINDS)
