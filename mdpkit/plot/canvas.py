@@ -23,6 +23,8 @@ INK = "#222222"
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _DPI = 150
+_TOLD_APART = 16
+"""Of more values than this, neighbours may share a label."""
 
 
 class Picture(Figure):
@@ -69,18 +71,22 @@ def style_chart(ax: Axes, x_title: str, y_title: str) -> None:
 
 
 def short_numbers(values: Floats) -> list[str]:
-    """About three digits of each value, with as many decimals in each if that loses none."""
-    form = _form(np.abs(values[np.isfinite(values) & (values != 0)]))
+    """About three digits of each value, or up to six where that tells close values apart."""
+    distinct = np.unique(values[np.isfinite(values) & (values != 0)])
+    sample = distinct[:: len(distinct) // _TOLD_APART + 1].tolist()
+    forms = (_form(np.abs(distinct), extra) for extra in range(4))
+    form = max(forms, key=lambda form: len({f"{value:{form}}" for value in sample}))
     texts = (f"{value:{form}}" if value else "0" for value in values.tolist())
     return [text.replace("inf", "∞").replace("e-0", "e-").replace("-", "−") for text in texts]
 
 
-def _form(sizes: Floats) -> str:
+def _form(sizes: Floats, extra: int) -> str:
+    """A format with `extra` more digits than usual, and fixed decimals if that loses no value."""
     if (sizes >= 1e5).any():
-        return ".3g"
+        return f".{3 + extra}g"
     if (sizes == sizes.round()).all():
         return ".0f"
     decimals = 2 - min(max(math.floor(math.log10(sizes.max())), 0), 2)
     if sizes.min() >= 10.0**-decimals:
-        return f".{decimals}f"
-    return ".2g" if decimals == 2 else ".3g"
+        return f".{decimals + extra}f"
+    return f".{(2 if decimals == 2 else 3) + extra}g"

@@ -12,11 +12,12 @@ from matplotlib.text import Text
 
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_value
+from mdpkit.core.objectives import Reach
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats
 from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.plot.canvas import COLOURS, INK, axes, plain, short_numbers
-from mdpkit.plot.frames import Frame, Result, frame_of
+from mdpkit.plot.frames import Result, frame_of
 
 MOST_STATES, MOST_ARROWS = 30, 120
 _GREY = "#777777"
@@ -35,7 +36,8 @@ def diagram(result: Result, *, ax: Axes | None = None) -> Axes:
     points = np.array(list(spots.values()))
     low, high = points.min(axis=0) - 0.5, points.max(axis=0) + 0.5
     ax = axes(ax, *(high - low) * min(1.0, 14 / (high - low).max()))
-    circles = [_circle(ax, frame, state, spots["state", state]) for state in range(mdp.n_states)]
+    values = [""] * mdp.n_states if frame.values is None else short_numbers(frame.values)
+    circles = [_circle(ax, mdp, s, spots["state", s], value) for s, value in enumerate(values)]
     for state, pair in _pairs(mdp):
         is_best = frame.best is not None and frame.best[pair]
         colour, width = (COLOURS[1], 1.8) if is_best else (_GREY, 1.0)
@@ -84,12 +86,9 @@ def _layout(mdp: MDP) -> dict[Hashable, Floats]:
     return dict(zip(graph, points, strict=True))
 
 
-def _circle(ax: Axes, frame: Frame, state: int, spot: Floats) -> Any:
-    mdp = frame.mdp
+def _circle(ax: Axes, mdp: MDP, state: int, spot: Floats, value: str) -> Any:
     name = ", ".join(map(describe_value, mdp.state(state).values()))
-    lines = [END if state == mdp.names.end else name]
-    if frame.values is not None:
-        lines += short_numbers(frame.values[[state]])
+    lines = [END if state == mdp.names.end else name] + [value] * bool(value)
     box = {
         "boxstyle": "square,pad=0.5" if mdp.terminal[state] else "circle,pad=0.45",
         "facecolor": "#e4e4e4" if mdp.terminal[state] else "#dcedf8",
@@ -101,15 +100,18 @@ def _circle(ax: Axes, frame: Frame, state: int, spot: Floats) -> Any:
 
 
 def _outcomes(mdp: MDP, pair: int) -> Iterator[tuple[int, str]]:
-    """Each next state, with its probability and the mean reward of getting there."""
+    """Each next state, with its probability and the mean reward of getting there, if it counts."""
     table = mdp.outcomes
     own = slice(table.offsets[pair], table.offsets[pair + 1])
     targets, chances, rewards = table.next_states[own], table.probabilities[own], table.rewards[own]
+    counts = not isinstance(mdp.objective, Reach)
     for target in np.unique(targets).tolist():
         there = targets == target
-        reward = np.average(rewards[there], weights=chances[there])
+        chance = chances[there].sum()
+        reward = np.average(rewards[there], weights=chances[there]) if counts else 0
         earned = f"cost {reward:.3g}" if mdp.objective.minimize else f"{reward:+.3g}"
-        parts = [f"{chances[there].sum():.3g}"] * (not there.all()) + [earned] * bool(reward)
+        digits = 6 if chance > 0.999 else 3
+        parts = [f"{chance:.{digits}g}"] * (not there.all()) + [earned] * bool(reward)
         yield target, ", ".join(parts).replace("-", "−")
 
 

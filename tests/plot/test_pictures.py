@@ -12,6 +12,7 @@ from PIL import Image
 
 import mdpkit
 from mdpkit import MdpError, plot
+from mdpkit.plot.canvas import short_numbers
 from mdpkit.resources import bundled_models
 from tests.formats.samples import AWKWARD, TEXTS, model
 
@@ -107,6 +108,32 @@ def test_a_diagram_has_each_transition():
     ax = plot.diagram(mdpkit.solve(model("robot")))
     assert len(ax.patches) == 6
     assert {"0.4, −3", "0.8, +2", "+1", "recharge", "high\n16.9"} <= set(texts(ax))
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0, 0.5, 0.9971, 0.9994, 1], "0 0.500 0.997 0.999 1.000"),
+        ([1000.1, 1000.3], "1000.1 1000.3"),
+        ([250_100, 250_300], "2.501e+05 2.503e+05"),
+        ([0.3, 0.3 + 1e-9, 0.7], "0.30 0.30 0.70"),
+        ([0, np.inf], "0 ∞"),
+    ],
+)
+def test_labels_have_the_digits_that_tell_values_apart(values, labels):
+    assert short_numbers(np.array(values, float)) == labels.split()
+
+
+def test_a_diagram_of_reach_tells_chances_apart_and_has_no_rewards():
+    text = """table {
+        a go -> b prob 0.9971 reward 7; a go -> lost prob 0.0029
+        b go -> won prob 0.9999 reward 7; b go -> lost prob 0.0001
+        terminal won, lost
+    }
+    maximize reach(state == won)"""
+    shown = set(texts(plot.diagram(mdpkit.solve(mdpkit.loads(text)))))
+    assert {"a\n0.9970", "b\n0.9999", "0.9999"} <= shown
+    assert not any("+7" in text for text in shown)
 
 
 def test_convergence_shrinks_by_the_discount():
