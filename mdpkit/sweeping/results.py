@@ -62,7 +62,7 @@ class Sweep(Tabular):
         changes = sum(bool(point.changed) for point in self.points)
         return (
             f"<Sweep over {', '.join(self.over)}: {len(self.points):,} points, {failed:,} failed, "
-            f"the policy changes at {changes:,}{'; interrupted' * self.interrupted}>"
+            f"{changes:,} policy change{'s' * (changes != 1)}{'; interrupted' * self.interrupted}>"
         )
 
 
