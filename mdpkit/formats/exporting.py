@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mdpkit import limits
 from mdpkit.core.mdp import MDP, check_model
 from mdpkit.errors import MdpError
-from mdpkit.formats.sheets import write_csv
+from mdpkit.formats.sheets import csv_pieces, write_pieces
 from mdpkit.formats.table import to_table
 from mdpkit.formats.umb import write_umb
 
@@ -22,6 +24,17 @@ def export(mdp: MDP, path: str | os.PathLike[str], *, mean_rewards: bool = False
         case ".umb":
             write_umb(mdp, path)
         case ".csv":
-            write_csv(path, to_table(mdp, mean_rewards=mean_rewards))
+            write_pieces(path, _readable(csv_pieces(to_table(mdp, mean_rewards=mean_rewards))))
         case _:
             raise MdpError(f"cannot write {path}: its name must end in .umb or .csv")
+
+
+def _readable(pieces: Iterable[str]) -> Iterator[str]:
+    """Refuse a table that is too long for `load`."""
+    length = 0
+    for piece in pieces:
+        length += len(piece)
+        if length > limits.CHARACTERS.value:
+            note = "mdpkit could not read it again; export to a .umb file, which is far smaller"
+            raise limits.CHARACTERS.error("as a table, the model", notes=(note,))
+        yield piece

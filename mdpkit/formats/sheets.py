@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,21 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 def write_csv(path: str | os.PathLike[str], columns: Mapping[str, NDArray[Any]]) -> None:
     """Write a result's `columns()`. Text that a spreadsheet would run gets an apostrophe first."""
-    size = len(next(iter(columns.values())))
-    batches = (
-        [_cells(column[first : first + _BATCH]) for column in columns.values()]
-        for first in range(0, size, _BATCH)
-    )
+    write_pieces(path, csv_pieces(columns))
+
+
+def write_pieces(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        file.write(_lines([[_cell(title)] for title in columns]))
-        for number, batch in enumerate(batches):
-            progress.report("writing", number * _BATCH / size)
-            file.write(_lines(batch))
+        file.writelines(pieces)
+
+
+def csv_pieces(columns: Mapping[str, NDArray[Any]]) -> Iterator[str]:
+    """The text of the file, many lines at a time."""
+    yield _lines([[_cell(title)] for title in columns])
+    size = len(next(iter(columns.values())))
+    for first in range(0, size, _BATCH):
+        progress.report("writing", first / size)
+        yield _lines(_cells(column[first : first + _BATCH]) for column in columns.values())
 
 
 def _lines(columns: Iterable[list[str]]) -> str:

@@ -126,3 +126,19 @@ def test_refusals_leave_the_old_file(path, monkeypatch):
     with pytest.raises(LimitError, match="--mean-rewards"):
         export(model("queues"), path)
     assert len(read(path)) == 7
+
+
+def test_a_table_is_exported_only_if_it_opens_again(path, monkeypatch):
+    mdp = model("robot")
+    export(mdp, path)
+    length = len(path.read_text("utf-8"))
+    monkeypatch.setenv("MDPKIT_MAX_CHARACTERS", str(length))
+    export(mdp, path)
+    assert mdpkit.load(path, objective="maximize average").n_states == mdp.n_states
+
+    path.write_text("old")
+    monkeypatch.setenv("MDPKIT_MAX_CHARACTERS", str(length - 1))
+    with pytest.raises(LimitError, match=rf"(?s)more than {length - 1} characters.*\.umb"):
+        export(mdp, path)
+    assert path.read_text() == "old"
+    assert list(path.parent.iterdir()) == [path]
