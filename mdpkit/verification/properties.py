@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.core.names import describe_value
+from mdpkit.core.names import END, describe_state, describe_value
 from mdpkit.core.types import Mask
 from mdpkit.language import program as core
 from mdpkit.language.running.faults import Fault
@@ -16,7 +16,7 @@ from mdpkit.language.running.values import column, to_python
 from mdpkit.verification.evaluation import Evaluator, Result
 from mdpkit.verification.intervals import Interval, around
 from mdpkit.verification.queries import STATE
-from mdpkit.verification.report import Refuted, Tally
+from mdpkit.verification.report import Refuted, Tally, quoted
 from mdpkit.verification.solved import Solved
 
 
@@ -69,9 +69,11 @@ def _reads_state(node: Any, variables: set[str]) -> bool:
 def _refutation(claim: core.Property, solved: Solved, row: Rows, by_state: bool) -> Refuted:
     witness, state = _Witness(solved), int(row[STATE][0])
     witness.condition(claim.test, row)
-    where = [f"in state {solved.mdp.names.describe(state)}"] * by_state
+    variables = solved.mdp.state(state)
+    shown = describe_state({name: quoted(value) for name, value in variables.items()})
+    where = [f"in state {END if state == solved.mdp.names.end else shown}"] * by_state
     finding = claim.test.at.finding(f'"{claim.name}" is false', *where, *witness.notes())
-    return Refuted(finding, solved.mdp.state(state) if by_state else None, witness.sides)
+    return Refuted(finding, variables if by_state else None, witness.sides)
 
 
 class _Witness(Evaluator):
@@ -130,4 +132,4 @@ def _shortest(lower: float, upper: float) -> float:
 
 
 def _shown(side: Any) -> str:
-    return describe_value(side).removesuffix(".0")
+    return describe_value(quoted(side)).removesuffix(".0")

@@ -258,3 +258,11 @@ def test_states_beyond_the_first_batch_are_checked(verify):
     report = verify(claims(model, [": value(x = x + 1) > value", ": value < 39000.5"]))
     assert (report.properties[0].exercised, report.properties[0].skipped) == (40000, 1)
     assert report.failures[0].state == {"x": 39001}
+
+
+def test_a_name_that_is_no_identifier_is_shown_in_quotes(verify):
+    text = 'table { "=1+1" go -> b; terminal b }\nmaximize total\nproperty "p": state == b'
+    (failure,) = verify(text).failures
+    assert 'in state (state="=1+1")' in str(failure)
+    assert '`state` is "=1+1"' in str(failure)
+    assert failure.state == {"state": "=1+1"}
