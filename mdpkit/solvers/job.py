@@ -33,11 +33,18 @@ class Job:
     methods_used: list[str] = field(default_factory=list)
     activity: str = "solving"
     is_aside: bool = False
+    stubborn: set[int] = field(default_factory=set)
+    """The sizes of the chains on which iteration has failed, in this job or one aside from it."""
 
     def aside(self, activity: str = "proving the bound") -> Job:
         """A job for work beside the method's own: it shares the deadline, but is not counted."""
         return Job(
-            self.n_states, tol=self.tol, deadline=self.deadline, activity=activity, is_aside=True
+            self.n_states,
+            tol=self.tol,
+            deadline=self.deadline,
+            activity=activity,
+            is_aside=True,
+            stubborn=self.stubborn,
         )
 
     def using(self, method: str) -> None:

@@ -5,10 +5,12 @@ returns values and whether they reached it. Policy iteration finishes what anoth
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.direct import Singular, solve_directly
 from mdpkit.solvers.methods.gauss_seidel import gauss_seidel, ordered_sweeps
 from mdpkit.solvers.methods.linear_program import linear_program
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
@@ -34,6 +36,10 @@ def _auto(
     problem: Problem, values: Floats | None, slack: Tolerance, job: Job
 ) -> tuple[Floats, bool]:
     """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
+    is_chain = problem.rows.n_pairs == problem.n_states
+    if is_chain and max(job.stubborn, default=0) > problem.n_free / 2:
+        with suppress(Singular):
+            return solve_directly(problem), True
     is_endless = problem.n_free == problem.n_states
     has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
     if is_endless and problem.n_free > _FEW_STATES and not has_many_actions:

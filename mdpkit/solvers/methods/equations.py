@@ -39,6 +39,7 @@ class Equations:
         if not (is_few or self._wait >= 0 or self.job.iterates is not None):
             values = self._iterate(chain, start, slack, leeway)
             if values is None:
+                self.job.stubborn.add(chain.n_free)
                 self._failures += 1
                 self._wait = 2**self._failures - 1
         self.are_exact = values is None

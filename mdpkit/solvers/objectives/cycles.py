@@ -21,7 +21,7 @@ from mdpkit.solvers.transient import solve_transient
 _ROUNDING = 64 * EPSILON
 """A gain this small beside the rewards that make it up is zero but for rounding."""
 
-_FAINT = 1e-4
+_FAINT = 1e-2
 
 
 class NoLimit(Exception):
