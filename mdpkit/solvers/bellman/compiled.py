@@ -11,6 +11,9 @@ from mdpkit.solvers.workers import in_parts
 
 Arrays = tuple[Ints, Ints, Ints, Floats]
 
+_STREAM = 512
+"""How many entries ahead to ask the memory for, when rows follow one another."""
+
 _AHEAD = 16
 """How many rows ahead to ask the memory for, when rows are far apart."""
 
@@ -36,7 +39,7 @@ def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
     """A pair that would lose even with this much to come need not be read. That pays only with
     long rows: short ones stream from memory faster than they can be skipped."""
     return (
-        discount * float(ceiling) if rows.size > 16 * rows.n_pairs and ceiling < np.inf else np.inf
+        discount * float(ceiling) if rows.size > 32 * rows.n_pairs and ceiling < np.inf else np.inf
     )
 
 
@@ -45,8 +48,9 @@ def _mean(rows: Arrays, pair: int, values: Floats) -> float:
     _, indptr, indices, data = rows
     total = 0.0
     begin = indptr[pair]
-    prefetch(data, begin + 256)
-    prefetch(indices, begin + 256)
+    prefetch(data, begin + _STREAM)
+    prefetch(indices, begin + _STREAM)
+    prefetch(data, begin + _STREAM + 8)
     for entry in range(begin, indptr[pair + np.uint32(1)]):
         total += data[entry] * values[indices[entry]]
     return total

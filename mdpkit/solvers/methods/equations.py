@@ -84,7 +84,8 @@ def _rounds(chain: Problem) -> int:
         return _LIKELY_ROUNDS
     sample = np.arange(0, chain.n_states, 1 + side // 8)
     reach = np.abs(rows.indices[rows.indptr[sample]] - sample)
-    return _LIKELY_ROUNDS + (side // 4 if np.quantile(reach, 0.9) <= 4 * side else 4 * side)
+    is_narrow = np.count_nonzero(reach > 4 * side) < len(sample) / 10
+    return _LIKELY_ROUNDS + (side // 4 if is_narrow else 4 * side)
 
 
 class _System(Protocol):
