@@ -53,7 +53,7 @@ def find_plateaus(problem: Problem, values: Floats, pairs: Ints, states: Ints) -
     pairs = pairs.compress(level & (problem.rewards.take(pairs) == 0))
     if np.count_nonzero(rows.indptr[pairs + 1] - rows.indptr[pairs] > 1) < _WIDE:
         return None
-    labels, _ = strong_components(rows, rows.mask(pairs))
+    labels = strong_components(rows, rows.mask(pairs)).labels
     sizes = np.bincount(labels)
     if sizes.max() < _WIDE:
         return None

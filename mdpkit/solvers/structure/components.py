@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +15,22 @@ from mdpkit.solvers.structure import loops
 from mdpkit.solvers.structure.reachability import PLAIN_ROUNDS, confined, peeled
 
 
-def strong_components(rows: Rows, usable: Mask) -> tuple[Ints, int]:
-    """Each state's component, numbered so that pairs lead to no higher one, and their count."""
+class Components(NamedTuple):
+    """Each state's label, such that pairs lead to no higher one; and the states in post-order."""
+
+    labels: Ints
+    number: int
+    finished: Ints
+
+
+def strong_components(rows: Rows, usable: Mask) -> Components:
     n = rows.n_states
-    components, low, pending = np.empty(n, np.int32), np.zeros(n, np.int32), np.empty(n, np.int32)
+    labels, finished, pending = (np.empty(n, np.int32) for _ in range(3))
     graph = rows.offsets, rows.indptr, rows.indices, usable.copy()
-    count = run_over(
-        loops.tarjan, rows, *graph, components, low, pending, np.empty(4 * n, np.int32)
+    scratch = np.zeros(n, np.int32), pending, np.empty(4 * n, np.int32)
+    return Components(
+        labels, run_over(loops.tarjan, rows, *graph, labels, finished, *scratch), finished
     )
-    return components, count
 
 
 def staying_within(rows: Rows, components: Ints, usable: Mask) -> Mask:
@@ -89,7 +97,7 @@ def end_components(rows: Rows, usable: Mask) -> EndComponents:
     labels: Ints = np.arange(rows.n_states, dtype=np.int32)
     rounds = 0
     while moves.any() and (moves := confined(rows, moves)).any():
-        components, count = strong_components(rows, moves)
+        components, count, _ = strong_components(rows, moves)
         inside = moves if count == 1 else staying_within(rows, components, moves)
         if np.array_equal(inside, moves):
             labels = components

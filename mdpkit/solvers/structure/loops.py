@@ -52,15 +52,17 @@ def tarjan(
     indices: Ints,
     usable: Mask,
     components: Ints,
+    finished: Ints,
     low: Ints,
     pending: Ints,
     path: Ints,
 ) -> int:
     """Number the strongly connected components, successors first, and return their count.
 
-    `low` starts as zeros; `path` has four cells for each state.
+    `finished` gets the states in post-order. `low` starts as zeros;
+    `path` has four cells for each state.
     """
-    count = clock = waiting = 0
+    count = clock = waiting = done = 0
     for root in range(len(low)):
         state, depth = root, 0 if low[root] == 0 else -4
         while depth >= 0:
@@ -86,6 +88,8 @@ def tarjan(
                 path[depth + 2], path[depth + 3] = pair, entry
                 state, depth = indices[entry], depth + 4
                 continue
+            finished[done] = state
+            done += 1
             if least == path[depth + 1]:
                 while low[state] != _FINISHED:
                     waiting -= 1
