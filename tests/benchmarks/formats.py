@@ -5,6 +5,7 @@ python -m tests.benchmarks.formats [STATES]    # 100,000 by default
 
 import csv
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -80,4 +81,6 @@ def main(states=100_000):
 
 
 if __name__ == "__main__":
+    # The larger CSV export is past the default limit.
+    os.environ.setdefault("MDPKIT_MAX_CHARACTERS", "1e10")
     main(*map(int, sys.argv[1:]))
