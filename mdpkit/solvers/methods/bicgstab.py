@@ -1,6 +1,6 @@
 """Van der Vorst's BiCGSTAB.
 
-SciPy's takes its inner products from BLAS, whose threads make each a hundred times slower as soon
+SciPy's takes its inner products from BLAS, whose threads make it tens of times slower as soon
 as another program is using a core.
 """
 
