@@ -2,10 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from mdpkit import DynaQ, DynaQPlus, ExpectedSarsa, PrioritizedSweeping, Sarsa
+
+
+def plain_sum(terms):
+    """Left to right, as the kernels add. From Python 3.12, `sum` compensates its rounding."""
+    return reduce(add, terms, 0.0)
 
 
 class SplitMix64:
@@ -106,7 +113,7 @@ class Reference:
             rest = self.q[intended]
         if isinstance(agent, ExpectedSarsa):
             values = [self.q[other] for other in self.pairs(following)]
-            rest = (1 - agent.epsilon) * rest + agent.epsilon * sum(values) / len(values)
+            rest = (1 - agent.epsilon) * rest + agent.epsilon * plain_sum(values) / len(values)
         if isinstance(agent, PrioritizedSweeping):
             self.observe(pair, (following, reward))
             self.sweep(pair)
@@ -131,7 +138,9 @@ class Reference:
         rate, chances = 1 / min(self.tries[pair], self.memory), self.model[pair]
         for other, chance in chances.items():
             chances[other] = chance * (1 - rate) if chance * (1 - rate) > 1e-3 * rate else 0.0
-        chances[outcome] = 1 - sum(p for other, p in reversed(chances.items()) if other != outcome)
+        chances[outcome] = 1 - plain_sum(
+            p for other, p in reversed(chances.items()) if other != outcome
+        )
 
     def replay(self):
         states = [self.rng.choice(list(self.known)) for _ in range(self.agent.planning_steps)]
@@ -149,7 +158,7 @@ class Reference:
 
     def expected(self, pair):
         chances = reversed(self.model[pair].items())
-        return sum(p * (reward + self.discount * self.value(s)) for (s, reward), p in chances)
+        return plain_sum(p * (reward + self.discount * self.value(s)) for (s, reward), p in chances)
 
     def enqueue(self, pair):
         error = abs(self.expected(pair) - self.q[pair])
