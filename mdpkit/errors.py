@@ -119,6 +119,11 @@ class SolveError(MdpError):
         self.upper = upper
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 state" and "2,000 states"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A hint that names the known word nearest to `word`, whatever its case, if one is near."""
     by_folded = {name.casefold(): name for name in known}

@@ -13,7 +13,7 @@ from mdpkit.core.mdp import MDP
 from mdpkit.core.names import END, describe_state, describe_value
 from mdpkit.core.results import Solution
 from mdpkit.core.types import Floats, Ints
-from mdpkit.errors import MdpError
+from mdpkit.errors import MdpError, counted
 from mdpkit.solvers.explanations import explain_infinities
 
 _TABLE_ROWS = 40
@@ -45,15 +45,11 @@ def solution_text(solution: Solution, *, everything: bool) -> str:
         ["states", f"{mdp.n_states:,}"],
         ["start value", "none: inf and -inf mix" if start is None else f"{start:.7g}"],
         ["error bound", _rounded_up(solution.error_bound)],
-        ["method", f"{solution.method}, {count(solution.iterations, 'iteration')}"],
+        ["method", f"{solution.method}, {counted(solution.iterations, 'iteration')}"],
     ]
     maps = list(_maps(solution, everything)) or [_table(solution, everything)]
     notes = [finding.render("note") for finding in explain_infinities(solution)]
     return "\n\n".join([*maps, aligned(summary), *notes])
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _start_value(solution: Solution) -> float | None:
@@ -95,7 +91,7 @@ def _table(solution: Solution, everything: bool) -> str:
         [[*header, *columns, "action"], *rows], ">" * (len(header) + len(columns))
     ).split("\n")
     if hidden:
-        lines.insert(half + 1, f"... {count(hidden, 'more state')}: see --all, --csv or --plot")
+        lines.insert(half + 1, f"... {counted(hidden, 'more state')}: see --all, --csv or --plot")
     return "\n".join(lines)
 
 

@@ -28,9 +28,14 @@ def owners(offsets: Ints) -> Ints:
     return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
 
 
+def sizes_of(offsets: Ints, groups: Ints) -> Ints:
+    """How many entries each of the given groups has."""
+    return offsets[1:][groups] - offsets[groups]
+
+
 def members(offsets: Ints, groups: Ints) -> Ints:
     """The entries of the given groups, one group after another."""
-    counts = offsets[groups + 1] - offsets[groups]
+    counts = sizes_of(offsets, groups)
     packed = offsets_of(counts)
     entries: Ints = np.repeat(offsets[groups] - packed[:-1], counts)
     entries += np.arange(packed[-1], dtype=np.int32)

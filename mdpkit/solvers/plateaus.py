@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mdpkit.core.rows import sizes_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
@@ -51,7 +52,7 @@ def find_plateaus(problem: Problem, values: Floats, pairs: Ints, states: Ints) -
     _, spreads = problem.arithmetic.steps(rows, values, pairs, states)
     level = spreads <= Tolerance.of(problem, _FLAT, values).at(values).take(states)
     pairs = pairs.compress(level & (problem.rewards.take(pairs) == 0))
-    if np.count_nonzero(rows.indptr[pairs + 1] - rows.indptr[pairs] > 1) < _WIDE:
+    if np.count_nonzero(sizes_of(rows.indptr, pairs) > 1) < _WIDE:
         return None
     labels = strong_components(rows, rows.mask(pairs)).labels
     sizes = np.bincount(labels)

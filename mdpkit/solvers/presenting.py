@@ -12,7 +12,7 @@ from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Horizon, Reach
 from mdpkit.core.results import Evaluation, Iterate, Solution
 from mdpkit.core.types import Floats, Ints
-from mdpkit.errors import Diagnostic, SolveError
+from mdpkit.errors import Diagnostic, SolveError, counted
 from mdpkit.solvers.action_values import action_values, final_action_values
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.horizon import Induction, Stage
@@ -88,5 +88,5 @@ def _shortfall(mdp: MDP, answer: Answer, job: Job) -> SolveError:
         if np.isfinite(errors).all()
         else "no bound is proven"
     )
-    note = f"after {job.iterations:,} iteration{'s' * (job.iterations != 1)}, {proven}"
+    note = f"after {counted(job.iterations, 'iteration')}, {proven}"
     return SolveError(Diagnostic(str(answer.failure), notes=(note,)), lower=lower, upper=upper)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.core.rows import EPSILON, members, offsets_of
+from mdpkit.core.rows import EPSILON, members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.solvers.bellman import Arithmetic, arithmetic
 from mdpkit.solvers.bellman.rows import Rows, Sweep
@@ -189,7 +189,7 @@ class Problem:
 
     def rows_of(self, pairs: Ints, offsets: Ints) -> Rows:
         """A copy of the rows of `pairs`, grouped into states by `offsets`."""
-        indptr = offsets_of(self.rows.indptr[1:][pairs] - self.rows.indptr[pairs])
+        indptr = offsets_of(sizes_of(self.rows.indptr, pairs))
         indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
         self.arithmetic.copy_rows(self.rows, pairs, indptr[:-1], indptr[1:], indices, data)
         return Rows(offsets, indptr, indices, data, self.large)
@@ -228,7 +228,7 @@ class Problem:
 
     def among(self, states: Ints, values: Floats) -> Problem:
         """The problem of `states`, in that order. Their exits follow, fixed at `values`."""
-        counts = self.rows.offsets[states + 1] - self.rows.offsets[states]
+        counts = sizes_of(self.rows.offsets, states)
         pairs = members(self.rows.offsets, states)
         inner = self.rows_of(pairs, offsets_of(counts))
         is_outside = np.zeros(self.n_states, bool)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mdpkit.core.names import describe_value
 from mdpkit.core.tables import Columns, Tabular, joined
+from mdpkit.errors import counted
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Sweep(Tabular):
         changes = sum(bool(point.changed) for point in self.points)
         return (
             f"<Sweep over {', '.join(self.over)}: {len(self.points):,} points, {failed:,} failed, "
-            f"{changes:,} policy change{'s' * (changes != 1)}{'; interrupted' * self.interrupted}>"
+            f"{counted(changes, 'policy change')}{'; interrupted' * self.interrupted}>"
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from mdpkit.core.names import describe_value
-from mdpkit.errors import Diagnostic, MdpError
+from mdpkit.errors import Diagnostic, MdpError, counted
 
 
 class Refuted(MdpError):
@@ -71,7 +71,7 @@ class Tally:
     def __str__(self) -> str:
         if self.failure:
             return f"failed: {self.name}"
-        counts = [_count(self.exercised, "case")]
+        counts = [counted(self.exercised, "case")]
         counts += [f"{self.undecided:,} of them within the error bounds"] * bool(self.undecided)
         counts += [f"{self.skipped:,} skipped"] * bool(self.skipped)
         return f"{self.status}: {self.name} ({', '.join(counts)})"
@@ -125,14 +125,14 @@ class Report:
             if status == "failed":
                 yield from map(str, alike)
             elif alike:
-                yield str(sum(alike, Tally(_count(len(alike), "Bellman invariant"))))
+                yield str(sum(alike, Tally(counted(len(alike), "Bellman invariant"))))
 
     def _coverage(self) -> Iterator[str]:
         spans = (
             f"{name} in {'..'.join(map(describe_value, ends))}"
             for name, ends in self.ranges.items()
         )
-        tried = f"{_count(self.settings, 'setting')} of {', '.join(spans)}"
+        tried = f"{counted(self.settings, 'setting')} of {', '.join(spans)}"
         if not self.ranges:
             yield "No parameter varies, so there is one setting."
         elif self.exhaustive:
@@ -143,7 +143,7 @@ class Report:
         if self.fixed:
             yield f"Held fixed: {describe_setting(self.fixed)}."
         if self.unchecked:
-            yield f"Could not check {_count(len(self.unchecked), 'setting')}, such as"
+            yield f"Could not check {counted(len(self.unchecked), 'setting')}, such as"
             yield f"  {self.unchecked[0]}"
 
 
@@ -161,7 +161,3 @@ def quoted(value: Any) -> Any:
     if not isinstance(value, str) or value.isidentifier():
         return value
     return f"'{value}'" if '"' in value else f'"{value}"'
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdpkit.core.rows import members, offsets_of
+from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows, Sweep
 
@@ -63,7 +63,7 @@ def steps(rows: Rows, values: Floats, pairs: Ints, states: Ints) -> tuple[Floats
 
     The scale is the mean absolute difference, times the length of the row plus 2.
     """
-    lengths = rows.indptr[pairs + 1] - rows.indptr[pairs]
+    lengths = sizes_of(rows.indptr, pairs)
     entries, starts = members(rows.indptr, pairs), offsets_of(lengths)[:-1]
     terms = values[rows.indices[entries]] - np.repeat(values[states], lengths)
     terms *= rows.data[entries]

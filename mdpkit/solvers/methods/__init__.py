@@ -72,12 +72,14 @@ def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job)
 
 def is_worth_polishing(problem: Problem, values: Floats, job: Job) -> bool:
     """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties."""
-    if job.n_states <= _FEW_STATES or job.n_states > _POLISHED_STATES:
-        return job.n_states <= _FEW_STATES
-    return (
-        problem.n_free <= _FEW_STATES
-        or len(problem.contenders(values, 2 * job.tol)[0]) > problem.n_free
-    )
+    if job.n_states <= _FEW_STATES:
+        return True
+    if job.n_states > _POLISHED_STATES:
+        return False
+    if problem.n_free <= _FEW_STATES:
+        return True
+    pairs, _ = problem.contenders(values, 2 * job.tol)
+    return len(pairs) > problem.n_free
 
 
 def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdpkit.core.rows import members, offsets_of
+from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Ints
 from mdpkit.solvers.methods import sweep_loops
 from mdpkit.solvers.problem import Problem
@@ -61,7 +61,7 @@ def _share_against(problem: Problem, components: Ints, order: Ints) -> float:
     places = np.empty(rows.n_states, np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     pairs = np.arange(0, rows.n_pairs, 1 + rows.n_pairs // _SAMPLE)
-    entries, lengths = members(rows.indptr, pairs), rows.indptr[pairs + 1] - rows.indptr[pairs]
+    entries, lengths = members(rows.indptr, pairs), sizes_of(rows.indptr, pairs)
     states, targets = np.repeat(rows.owners[pairs], lengths), rows.indices[entries]
     against = (places[targets] > places[states]) & (components[targets] == components[states])
     return float(rows.data[entries][against].sum() / len(pairs))

@@ -5,7 +5,7 @@ With those set aside, every value has a size, and its error can be held relative
 
 import numpy as np
 
-from mdpkit.core.rows import members, offsets_of
+from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Mask
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import confined, search
@@ -39,10 +39,8 @@ def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
     rows, numbers = problem.rows, np.flatnonzero(states)
     pairs = members(rows.offsets, numbers)
     outside = ~region[rows.indices[members(rows.indptr, pairs)]]
-    leaving = np.logical_or.reduceat(
-        outside, offsets_of(rows.indptr[pairs + 1] - rows.indptr[pairs])[:-1]
-    )
+    leaving = np.logical_or.reduceat(outside, offsets_of(sizes_of(rows.indptr, pairs))[:-1])
     if problem.sign > 0:
-        counts = rows.offsets[numbers + 1] - rows.offsets[numbers]
+        counts = sizes_of(rows.offsets, numbers)
         leaving = np.logical_or.reduceat(leaving, offsets_of(counts)[:-1])
     return bool(leaving.all())
