@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mdpkit.cli import main
+from mdpkit.cli import COMMANDS, main
 
 
 @pytest.fixture
@@ -86,6 +86,47 @@ def test_a_mistake_names_its_cause_and_exits_with_2(command, arguments, model, w
     status, out, err = command("solve", *arguments, model=model)
     assert (status, out) == (2, "")
     assert words in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["solv"], "did you mean `solve`"),
+        (["solve"], "Missing argument 'MODEL'"),
+        (["solve", "forest", "--jsn"], "--json"),
+        (["sweep", "forest"], "--over"),
+        ([], "Commands:"),
+    ],
+)
+def test_a_wrong_call_says_what_to_write(command, arguments, words):
+    status, out, err = command(*arguments)
+    assert (status, out) == (2, "")
+    assert words in err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_listed_with_its_own_help(command, name):
+    status, out, _ = command(name, "--help")
+    summary, listing = out.split("\n")[2][:40], command("--help")[1]
+    assert status == 0
+    assert [line.split()[0] for line in listing.splitlines() if summary in line] == [name]
+
+
+@pytest.mark.parametrize("call", ["solve m.csv --csv", "learn m.csv --csv", "export m.csv"])
+def test_no_command_writes_over_its_model(command, tmp_path, call):
+    command("export", "forest", "m.csv")
+    table = (tmp_path / "m.csv").read_bytes()
+    status, _, err = command(*call.split(), "./m.csv", "--objective", "maximize discounted(0.9)")
+    assert (status, (tmp_path / "m.csv").read_bytes()) == (2, table)
+    assert "it is the model" in err
+
+
+def test_ctrl_c_exits_with_130(command, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("mdpkit.solve", interrupt)
+    assert command("solve", "forest") == (130, "", "")
 
 
 def test_running_out_of_memory_is_a_plain_refusal(command, monkeypatch):

@@ -7,10 +7,10 @@ import gc
 import sys
 from importlib import import_module
 
-import typer
+import click
 
-from mdpkit.cli.terminal import progress_bar
-from mdpkit.errors import LimitError, MdpError
+from mdpkit.cli.terminal import INTERRUPTED, progress_bar
+from mdpkit.errors import LimitError, MdpError, did_you_mean
 
 COMMANDS = (
     *("solve", "check", "simulate", "learn", "verify", "sweep"),
@@ -18,30 +18,38 @@ COMMANDS = (
 )
 
 
-def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-    app.callback(help="Solve, learn and verify Markov decision processes.")(lambda: None)
-    for name in commands:
-        app.command(name)(getattr(import_module(f"mdpkit.cli.{name}"), name))
-    return app
+class _Commands(click.Group):
+    """It imports only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            hint = did_you_mean(cmd_name, COMMANDS) or f"the commands are {', '.join(COMMANDS)}"
+            ctx.fail(f"there is no command `{cmd_name}`; {hint}")
+        command: click.Command = getattr(import_module(f"mdpkit.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            with progress_bar():
+                super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except MemoryError:
+            _refuse(LimitError("this job needs more memory than the machine has free"))
+        except MdpError as error:
+            _refuse(error)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit: 0 if done, 1 if a property failed, 2 for a bad model or call."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    named = tuple(name for name in arguments[:1] if name in COMMANDS)
-    try:
-        with progress_bar():
-            build_app(named or COMMANDS)(arguments, prog_name="mdpkit")
-    except MemoryError:
-        _refuse(LimitError("this job needs more memory than the machine has free"))
-    except MdpError as error:
-        _refuse(error)
+    commands = _Commands(
+        help="Solve, learn and verify Markov decision processes.",
+        context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
+    )
+    commands.main(arguments, prog_name="mdpkit", windows_expand_args=False)
 
 
 def run() -> None:

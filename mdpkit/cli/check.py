@@ -4,21 +4,18 @@ from mdpkit.cli import options
 from mdpkit.cli.terminal import aligned, show, show_json
 
 
-def check(
-    model: options.Model,
-    settings: options.Settings = None,
-    objective: options.ObjectiveText = None,
-    json: options.Json = False,
-) -> None:
-    """Compile a model, and report its size, dead ends, traps and idle parts."""
+@options.model_command
+@options.json
+def check(model: str, params: options.Params, objective: str | None, json: bool) -> None:
+    """Compile a model. Report its size, dead ends, traps and idle parts."""
     from mdpkit import loading
     from mdpkit.language.review import review
 
     if loading.locate(model).suffix.lower() in (".csv", ".umb"):
-        mdp, program = options.load_model(model, settings, objective), None
+        mdp, program = loading.load(model, params=params, objective=objective), None
     else:
         source = loading.read(model)
-        mdp, program = source.compile(options.parameters(settings), objective), source.program
+        mdp, program = source.compile(params, objective), source.program
     warnings = review(mdp, program)
     sizes = {
         "states": mdp.n_states,

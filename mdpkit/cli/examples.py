@@ -1,19 +1,17 @@
 """`mdpkit examples`: the bundled models."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from mdpkit.cli.options import Json
+from mdpkit.cli import options
 from mdpkit.cli.terminal import aligned, show, show_json
 from mdpkit.errors import Diagnostic, MdpError, did_you_mean
 from mdpkit.resources import bundled_models
 
 
-def examples(
-    name: Annotated[str | None, typer.Argument(help="Print this model's text.")] = None,
-    json: Json = False,
-) -> None:
+@click.command
+@click.argument("name", required=False)
+@options.json
+def examples(name: str | None, json: bool) -> None:
     """List the bundled models, or print one to start from."""
     texts = {model: path.read_text("utf-8") for model, path in bundled_models().items()}
     if name is None:

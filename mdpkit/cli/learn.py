@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
-from enum import StrEnum
 from functools import partial
 from itertools import pairwise, product
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import click
 import numpy as np
-import typer
 
-from mdpkit.cli import options
+import mdpkit
+from mdpkit.cli import cluster, options
 from mdpkit.cli.terminal import aligned, show, show_json
 from mdpkit.errors import Diagnostic, MdpError, did_you_mean
 
@@ -23,64 +24,70 @@ _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
 _ROWS = 10
 
-
-class Measure(StrEnum):
-    RETURN = "return"
-    LENGTH = "length"
-    CUMULATIVE_REWARD = "cumulative-reward"
+_list_option = partial(click.option, metavar="LIST")
 
 
-def _values(text: str) -> Any:
-    return typer.Option(metavar="LIST", help=text)
-
-
+@options.model_command
+@_list_option(
+    "--agent",
+    default="q-learning",
+    help="q-learning, sarsa, expected-sarsa, dyna-q, dyna-q+, prioritized-sweeping.",
+)
+@_list_option("--alpha", help="The step size.")
+@_list_option("--alpha-decay", help="Update n has alpha / n**decay.")
+@_list_option("--epsilon", help="The chance of a random action.")
+@_list_option("--initial-q", help="Every action's first value.")
+@_list_option("--planning-steps", help="Planned updates for each step.")
+@_list_option("--memory", help="Outcomes of a pair that the model weighs.")
+@_list_option("--kappa", help="Dyna-Q+'s bonus for a long untried pair.")
+@_list_option("--theta", help="The error above which sweeping queues.")
+@click.option("--episodes", type=int, help="Episodes in a run.")
+@click.option("--steps", type=int, help="Steps in a run.")
+@options.max_steps
+@click.option("--runs", default=10, help="Independent runs of each agent.")
+@click.option(
+    "--measure",
+    type=click.Choice(["return", "length", "cumulative-reward"]),
+    help="The curve. The last needs --steps.",
+)
+@options.seed
+@options.scheduler
+@options.csv
+@options.plot
+@options.json
 def learn(
-    model: options.Model,
-    agent: Annotated[
-        str, _values("q-learning, sarsa, expected-sarsa, dyna-q, dyna-q+, prioritized-sweeping.")
-    ] = "q-learning",
-    alpha: Annotated[str | None, _values("The step size.")] = None,
-    alpha_decay: Annotated[str | None, _values("Update n has alpha / n**decay.")] = None,
-    epsilon: Annotated[str | None, _values("The chance of a random action.")] = None,
-    initial_q: Annotated[str | None, _values("Every action's first value.")] = None,
-    planning_steps: Annotated[str | None, _values("Planned updates for each step.")] = None,
-    memory: Annotated[str | None, _values("Outcomes of a pair that the model weighs.")] = None,
-    kappa: Annotated[str | None, _values("Dyna-Q+'s bonus for a long untried pair.")] = None,
-    theta: Annotated[str | None, _values("The error above which sweeping queues.")] = None,
-    episodes: Annotated[int | None, typer.Option(help="Episodes in a run.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Steps in a run.")] = None,
-    max_steps: Annotated[int, typer.Option(help="Truncate an episode here.")] = 10_000,
-    runs: Annotated[int, typer.Option(help="Independent runs of each agent.")] = 10,
-    shown: Annotated[
-        Measure | None, typer.Option("--measure", help="The curve. The last needs --steps.")
-    ] = None,
-    seed: options.Seed = 0,
-    settings: options.Settings = None,
-    objective: options.ObjectiveText = None,
-    csv: options.CsvFile = None,
-    plot: options.PlotFile = None,
-    scheduler: options.Scheduler = None,
-    json: options.Json = False,
+    model: str,
+    params: options.Params,
+    objective: str | None,
+    agent: str,
+    episodes: int | None,
+    steps: int | None,
+    max_steps: int,
+    runs: int,
+    measure: str | None,
+    seed: int,
+    scheduler: str | None,
+    csv: Path | None,
+    plot: Path | None,
+    json: bool,
+    **lists: str | None,
 ) -> None:
     """Learning curves beside the true optimum. A comma list compares its values.
 
     A run is 100 episodes by default, or 10,000 steps if the model has no terminal state.
     """
-    import mdpkit
     from mdpkit.learning import compare
 
-    lists = {"alpha": alpha, "alpha_decay": alpha_decay, "epsilon": epsilon, "initial_q": initial_q}
-    lists |= {"planning_steps": planning_steps, "memory": memory, "kappa": kappa, "theta": theta}
     agents = _agents(agent, {name: text for name, text in lists.items() if text is not None})
-    mdp = options.load_model(model, settings, objective)
+    mdp = mdpkit.load(model, params=params, objective=objective)
     if episodes is None and steps is None:
         if mdp.terminal.any():
             episodes = _DEFAULT_EPISODES
         else:
             steps = _DEFAULT_STEPS
     train = partial(mdpkit.learn, mdp, episodes=episodes, steps=steps, max_steps=max_steps)
-    measure = shown and shown.replace("-", " ")
-    with options.executor(scheduler) as executor:
+    measure = measure and measure.replace("-", " ")
+    with cluster.executor(scheduler) as executor:
         results = [train(one, runs=runs, seed=seed, executor=executor) for one in agents]
     if csv:
         mdpkit.formats.write_csv(csv, compare(results, measure))

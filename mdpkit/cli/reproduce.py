@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from mdpkit.cli import options
 from mdpkit.cli.terminal import aligned, show, show_json
@@ -16,20 +16,19 @@ if TYPE_CHECKING:
     from mdpkit.experiments import Finding
 
 
+@click.command
+@click.argument("names", nargs=-1, metavar="[EXPERIMENT]...")
+@click.option("--output", type=Path, default="reproduced", help="The folder for the files.")
+@click.option("--runs", type=click.IntRange(min=1), help="Runs of each agent.")
+@options.seed
+@options.json
 def reproduce(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[EXPERIMENT]...",
-            help="barrier_grid, dyna_maze, blocking_maze, shortcut_maze or maze_sizes; else all.",
-        ),
-    ] = None,
-    output: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("reproduced"),
-    runs: Annotated[int | None, typer.Option(min=1, help="Runs of each agent.")] = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
+    names: tuple[str, ...], output: Path, runs: int | None, seed: int, json: bool
 ) -> None:
-    """The textbook experiments, each to a picture and its numbers."""
+    """The textbook experiments, each to a picture and its numbers.
+
+    They are barrier_grid, dyna_maze, blocking_maze, shortcut_maze and maze_sizes; by default all.
+    """
     from mdpkit import experiments, formats, plot
 
     chosen = dict.fromkeys(map(experiments.experiment_name, names or experiments.EXPERIMENTS))

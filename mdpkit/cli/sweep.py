@@ -3,47 +3,51 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import asdict
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 import mdpkit
 from mdpkit import limits
-from mdpkit.cli import options
-from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.cli import cluster, options
+from mdpkit.cli.terminal import INTERRUPTED, aligned, show, show_json
 from mdpkit.errors import Diagnostic, MdpError
 
 if TYPE_CHECKING:
     from mdpkit.language import Model
     from mdpkit.sweeping import Point, Sweep
 
-_INTERRUPTED = 130
 _DEFAULT_STEPS = 10
 _RANGE = re.compile(r"(.+?)\.\.(.+?)(?::(.+))?")
 
-Over = Annotated[
-    list[str],
-    typer.Option(
-        metavar="NAME[=VALUES]",
-        help="A parameter to sweep: rate=1,2,5 or size=2..9 or p=0..1:0.25, or its name alone for "
-        "the range that the model declares. May repeat.",
-    ),
-]
 
-
+@options.model_command
+@click.option(
+    "--over",
+    multiple=True,
+    required=True,
+    metavar="NAME[=VALUES]",
+    help="A parameter to sweep: rate=1,2,5 or size=2..9 or p=0..1:0.25, or its name alone for "
+    "the range that the model declares. May repeat.",
+)
+@options.method
+@options.tol
+@options.scheduler
+@options.csv
+@options.plot
+@options.json
 def sweep(
-    model: options.Model,
-    over: Over,
-    settings: options.Settings = None,
-    objective: options.ObjectiveText = None,
-    method: options.Method = "auto",
-    tol: options.Tol = 1e-6,
-    scheduler: options.Scheduler = None,
-    csv: options.CsvFile = None,
-    plot: options.PlotFile = None,
-    json: options.Json = False,
+    model: str,
+    over: tuple[str, ...],
+    scheduler: str | None,
+    csv: Path | None,
+    plot: Path | None,
+    json: bool,
+    **solving: Any,
 ) -> None:
     """Solve over a grid of parameters. Ctrl-C keeps the points that are finished."""
     from mdpkit.loading import read
@@ -52,10 +56,8 @@ def sweep(
     grid = dict(_axis(source, text) for text in over)
     if len(grid) < len(over):
         raise MdpError("--over names a parameter twice")
-    how: dict[str, Any] = {"objective": objective, "method": method, "tol": tol}
-    with options.executor(scheduler) as executor:
-        params = options.parameters(settings)
-        result = mdpkit.sweep(source, grid, params=params, executor=executor, **how)
+    with cluster.executor(scheduler) as executor:
+        result = mdpkit.sweep(source, grid, executor=executor, **solving)
     solved = any(point.error is None for point in result.points)
     if csv and result.points:
         mdpkit.formats.write_csv(csv, result.columns())
@@ -66,7 +68,7 @@ def sweep(
     else:
         show(_report(result))
     if result.interrupted:
-        raise typer.Exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     if not solved:
         raise MdpError("no point of this sweep could be solved")
 

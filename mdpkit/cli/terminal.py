@@ -18,6 +18,9 @@ from mdpkit.errors import display_width, printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
+
 _PATIENCE = 0.4
 """Seconds before a bar appears, so that a quick job neither flickers nor imports rich."""
 

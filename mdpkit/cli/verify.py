@@ -2,44 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
+import mdpkit
 from mdpkit.cli import options
-from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.cli.terminal import show, show_json
+from mdpkit.errors import printable
 
 if TYPE_CHECKING:
     from mdpkit.verification import Failure, Report, Tally
 
-Examples = Annotated[
-    int, typer.Option(help="How many settings to draw, after the defaults and the corners.")
-]
 
-
-def verify(
-    model: options.Model,
-    settings: options.Settings = None,
-    objective: options.ObjectiveText = None,
-    examples: Examples = 100,
-    seed: options.Seed = 0,
-    json: options.Json = False,
-) -> None:
-    """Check the model's properties over the ranges of its parameters. --set pins a parameter."""
-    from mdpkit import verification
-
-    report = verification.verify(
-        model,
-        examples=examples,
-        seed=seed,
-        params=options.parameters(settings),
-        objective=objective,
-    )
+@options.model_command
+@click.option(
+    "--examples", default=100, help="How many settings to draw, after the defaults and the corners."
+)
+@options.seed
+@options.json
+def verify(model: str, json: bool, **search: Any) -> None:
+    """Check the model's properties over its parameters' ranges. --set pins a parameter."""
+    report = mdpkit.verify(model, **search)
     if json:
         show_json(_fields(report))
     else:
-        show(aligned([[line] for line in str(report).split("\n")]))
-    raise typer.Exit(0 if report.ok else 1)
+        show("\n".join(map(printable, str(report).split("\n"))))
+    sys.exit(0 if report.ok else 1)
 
 
 def _fields(report: Report) -> dict[str, Any]:

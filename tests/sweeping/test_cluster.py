@@ -9,7 +9,8 @@ import pytest
 
 import mdpkit
 from mdpkit import loading
-from mdpkit.cli import main, options
+from mdpkit.cli import cluster as remote
+from mdpkit.cli import main
 from mdpkit.core import progress
 
 distributed = pytest.importorskip("distributed")
@@ -72,7 +73,7 @@ def test_a_sweep_outlives_a_worker_and_needs_no_files(cluster, tmp_path):
         if fraction == 5 / 60:
             workers[0].kill()
 
-    with options.executor(address) as executor, progress.listening(kill_a_worker):
+    with remote.executor(address) as executor, progress.listening(kill_a_worker):
         result = mdpkit.sweep(model, over, executor=executor)
     assert workers[0].wait(10) != 0
     assert result == mdpkit.sweep(model, over)
@@ -80,9 +81,9 @@ def test_a_sweep_outlives_a_worker_and_needs_no_files(cluster, tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
-    monkeypatch.setattr(options, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr(remote, "_SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as silent:
         silent.bind((LOOPBACK, 0))
         address = f"tcp://{LOOPBACK}:{silent.getsockname()[1]}"
-        with pytest.raises(mdpkit.MdpError, match="no Dask scheduler"), options.executor(address):
+        with pytest.raises(mdpkit.MdpError, match="no Dask scheduler"), remote.executor(address):
             pass
