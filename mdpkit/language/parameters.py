@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import unicodedata
 from collections.abc import Iterator, Mapping
+from functools import partial
 from numbers import Integral, Real
 from operator import length_hint
 from typing import Any, Literal, NamedTuple
@@ -16,9 +17,8 @@ from mdpkit.core.names import describe_value
 from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
 from mdpkit.language import program as core
 from mdpkit.language.running import budget
-from mdpkit.language.running.arithmetic import integer, number, truth
+from mdpkit.language.running.arithmetic import natural, number, truth
 from mdpkit.language.running.constructors import pack
-from mdpkit.language.running.faults import require
 from mdpkit.language.running.values import Lists, Value, name
 from mdpkit.language.running.world import World
 
@@ -144,20 +144,15 @@ def _array(array: Any, program: core.Program) -> Value:
 
 def worlds(program: core.Program, given: Mapping[str, Value]) -> Iterator[tuple[int, World]]:
     """The world at first, and each that `after` makes, with the step at which it begins."""
-    world = first = World(program, given)
+    world = World(program, given)
     yield 0, world
-    changes = [(first.value(change.steps, _steps), change) for change in program.changes]
+    count = partial(natural, what="the number of steps")
+    changes = [(int(world.value(change.steps, count)), change) for change in program.changes]
     for steps in sorted({steps for steps, _ in changes}):
         for change in (change for when, change in changes if when == steps):
             values = {text: world.value(value) for text, value in change.settings}
             world = World(program, {**world.given, **values})
         yield steps, world
-
-
-def _steps(value: Value) -> int:
-    steps = integer(value, "the number of steps")
-    require(steps >= 0, "the number of steps cannot be negative, but this is {}", value)
-    return int(steps)
 
 
 def broken_assumption(world: World) -> ModelError | None:

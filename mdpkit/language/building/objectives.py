@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit.core import objectives
 from mdpkit.core.types import Mask
 from mdpkit.language import program as core
-from mdpkit.language.running.arithmetic import integer, number, truth
+from mdpkit.language.running.arithmetic import natural, number, truth
 from mdpkit.language.running.evaluate import evaluate_as
 from mdpkit.language.running.faults import require
 from mdpkit.language.running.space import Keys
@@ -56,6 +56,4 @@ def _discount(value: Value) -> float:
 
 
 def _horizon(value: Value) -> int:
-    steps = integer(value, "the horizon")
-    require(steps >= 0, "the horizon cannot be negative, but this is {}", value)
-    return int(steps)
+    return int(natural(value, "the horizon"))

@@ -39,6 +39,12 @@ def integer(value: Value, what: str) -> Value:
     return value
 
 
+def natural(value: Value, what: str) -> Value:
+    count = integer(value, what)
+    require(count >= 0, f"{what} cannot be negative, but this is {{}}", count)
+    return count
+
+
 def truth(value: Value) -> Value:
     if is_list(value):
         return length(value) > 0

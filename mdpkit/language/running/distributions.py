@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.core.rows import EPSILON, SUM_TOLERANCE
+from mdpkit.core.rows import SUM_TOLERANCE
 from mdpkit.core.types import Ints
-from mdpkit.language.running import arithmetic
-from mdpkit.language.running.arithmetic import integer, number
-from mdpkit.language.running.faults import Fault, holds, require
+from mdpkit.language.running import arithmetic, masses
+from mdpkit.language.running.arithmetic import natural, number
+from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.values import (
     Lists,
@@ -121,15 +121,10 @@ def _counts(
     firsts, numbers = groups.firsts, groups.numbers
     rows, values = _outcomes(Lists(None, low, count), size)
     kinds, each = _outcomes(Lists(None, low[firsts], count[firsts]), len(firsts))
-    masses = np.maximum(mass(each, *take(take(arguments, firsts), kinds)), LEAST_CHANCE)
+    columns = (column(argument, len(each)) for argument in take(arguments, firsts[kinds]))
+    chances = np.maximum(mass(each, *columns), LEAST_CHANCE)
     shifts = np.cumsum(count[firsts]) - count[firsts] - low[firsts]
-    return Drawn(rows, values, masses.take(shifts[numbers].take(rows) + values))
-
-
-def _count(value: Value, what: str) -> Value:
-    count = integer(value, what)
-    require(count >= 0, f"{what} cannot be negative, but this is {{}}", count)
-    return count
+    return Drawn(rows, values, chances.take(shifts[numbers].take(rows) + values))
 
 
 def _sides(chance: Value) -> tuple[Value, Value]:
@@ -139,30 +134,19 @@ def _sides(chance: Value) -> tuple[Value, Value]:
 
 
 def _binomial(size: int, trials: Value, chance: Value) -> Drawn:
-    from scipy.special import betaln, binom, xlog1py, xlogy
-
-    def mass(k: Ints, n: Value, p: Value, q: Value) -> Any:
-        product = binom(n, k) * p**k * q ** (n - k)
-        # The product keeps 1/4 exact; logarithms are for where its factors leave the doubles.
-        safe = np.isfinite(product) & (p**k * q ** (n - k) > LEAST_CHANCE / EPSILON)
-        if holds(safe):
-            return product
-        ways = -np.log1p(n) - betaln(n - k + 1, k + 1)
-        return np.where(safe, product, np.exp(ways + xlogy(k, p) + xlog1py(n - k, -p)))
-
-    n, (p, q) = _count(trials, "the number of trials"), _sides(chance)
-    return _counts(size, n * (q == 0), n * (p > 0), mass, n, p, q)
+    n, (p, q) = natural(trials, "the number of trials"), _sides(chance)
+    return _counts(size, n * (q == 0), n * (p > 0), masses.binomial, n, p, q)
 
 
 def _poisson(size: int, rate: Value, most: Value) -> Drawn:
-    from scipy.special import gammainc, gammaln, xlogy
-
     def mass(k: Ints, rate: Value, most: Value) -> Any:
-        tail = np.where(most > 0, gammainc(np.maximum(most, 1), rate), 1.0)
-        return np.where(k == most, tail, np.exp(xlogy(k, rate) - rate - gammaln(k + 1)))
+        chances, last = masses.poisson(k, rate), k == most
+        chances[last] = masses.poisson_tail(k[last], rate[last])
+        return chances
 
-    rate, most = number(rate), _count(most, "`max`")
-    require(rate >= 0, "a rate cannot be negative, but this is {}", rate)
+    most = natural(most, "`max`")
+    require(number(rate) >= 0, "a rate cannot be negative, but this is {}", rate)
+    rate = number(rate).astype(np.float64)
     return _counts(size, np.int64(0), most * (rate > 0), mass, rate, most)
 
 
@@ -170,7 +154,7 @@ def _geometric(size: int, chance: Value, most: Value) -> Drawn:
     def mass(k: Ints, p: Value, q: Value, most: Value) -> Any:
         return q**k * np.where(k == most, 1.0, p)
 
-    most, (p, q) = _count(most, "`max`"), _sides(chance)
+    most, (p, q) = natural(most, "`max`"), _sides(chance)
     return _counts(size, most * (p == 0), most * (q > 0), mass, p, q, most)
 
 

@@ -14,12 +14,12 @@ from mdpkit.core.names import Names
 from mdpkit.errors import Diagnostic, ModelError
 from mdpkit.language import program as core
 from mdpkit.language.running import budget, lists
-from mdpkit.language.running.arithmetic import integer
+from mdpkit.language.running.arithmetic import natural
 from mdpkit.language.running.budget import TooLarge
 from mdpkit.language.running.constructors import pack
 from mdpkit.language.running.domains import domain_of
 from mdpkit.language.running.evaluate import evaluate, evaluate_as
-from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.rows import ORIGIN, Rows
 from mdpkit.language.running.space import Keys, Space
 from mdpkit.language.running.values import Lists, Value, column, take, to_python
@@ -133,8 +133,7 @@ class World:
 
 
 def _length(value: Value) -> int:
-    count = integer(value, "the length of an array")
-    require(count >= 0, "the length of an array cannot be negative, but this is {}", count)
+    count = natural(value, "the length of an array")
     if count > limits.VARIABLES.value:
         raise TooLarge(limits.VARIABLES, "this array")
     return int(count)

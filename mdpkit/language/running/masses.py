@@ -1,0 +1,69 @@
+"""Poisson and binomial probabilities, to a small relative error however far out in a tail.
+
+They follow Loader, "Fast and accurate computation of binomial probabilities" (2000): differences
+of log-gammas lose digits as the counts grow. All arguments are columns of one length.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Floats, Ints
+
+_FEW = 56
+"""Up to this many trials, each binomial coefficient is an exact double."""
+
+_STIRLING_RATIOS = np.array([math.factorial(n) / n**n * math.exp(n) for n in range(_FEW + 1)])
+
+
+def poisson(k: Ints, rate: Floats) -> Any:
+    return np.exp(-_deviance(k, rate)) / _stirling_ratio(k)
+
+
+def poisson_tail(k: Ints, rate: Floats) -> Floats:
+    """The chance of `k` or more. Of the two sides, the one whose terms fall off is summed."""
+    above = k > rate
+    count = np.where(above, k, k - 1)
+    term = np.where(count < 0, 0.0, poisson(np.maximum(count, 0), rate))
+    total = term.copy()
+    while (term > total * (EPSILON / 1024)).any():
+        term *= np.where(above, rate / (count + 1), np.where(count > 0, count / rate, 0.0))
+        count += np.where(above, 1, -1)
+        total += term
+    return np.where(above, total, 1 - total)
+
+
+def binomial(k: Ints, n: Ints, p: Floats, q: Floats) -> Any:
+    """`q` is `1 - p`. With few trials this is the plain product, which keeps 1/4 exact."""
+    powers = p**k * q ** (n - k)
+    masses = _pascal()[np.minimum(n, _FEW), np.minimum(k, _FEW)] * powers
+    hard = np.flatnonzero((n > _FEW) | (powers < np.finfo(float).tiny))
+    k, n, p, q = k[hard], n[hard], p[hard], q[hard]
+    masses[hard] = poisson(k, n * p) * poisson(n - k, n * q) * _stirling_ratio(n)
+    return masses
+
+
+@cache
+def _pascal() -> Floats:
+    return np.array([[math.comb(n, k) for k in range(_FEW + 1)] for n in range(_FEW + 1)], float)
+
+
+def _stirling_ratio(n: Ints) -> Any:
+    """`n! / (n / e)**n`"""
+    many = np.maximum(n, _FEW).astype(float)
+    square = many * many
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / square) / square) / square) / many
+    by_series = np.sqrt(2 * np.pi * many) * np.exp(series)
+    return np.where(n > _FEW, by_series, _STIRLING_RATIOS.take(n, mode="clip"))
+
+
+def _deviance(k: Ints, mean: Floats) -> Any:
+    """`k log(k / mean) + mean - k`"""
+    excess = k - mean
+    logs = np.where(2 * k < mean, np.log(k / mean), np.log1p(excess / mean))
+    return np.where(k > 0, k * logs, 0.0) - excess
