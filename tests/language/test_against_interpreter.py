@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mdpkit
+from mdpkit.language.building import draws, graph
 from mdpkit.language.running import budget
 from tests.language import tabulate
 from tests.language.interpreter import END, Invalid, interpret
@@ -60,6 +61,11 @@ def test_generated_programs(box, program, batch):
     text = f"{program.text()}\nvar unused: {box} = 0"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(budget, "FIRST_BATCH", batch)
+        if batch == 7:
+            # Take the ways that are meant for large models.
+            patch.setattr(graph, "_SMALL", 0)
+            patch.setattr(draws, "_MANY_ROWS", 0)
+            patch.setattr(draws, "_GROWTH", 0)
         try:
             start, model = interpret(program)
         except Invalid:

@@ -357,3 +357,34 @@ def test_a_step_gives_a_reward_that_occurs_also_after_pickling():
     mdp = compiled("action go { cost 1; chance { 0.5: reward 11; else: reward 1 } }")
     copy, rng = pickle.loads(pickle.dumps(mdp)), np.random.default_rng(0)
     assert {copy.step(0, 0, rng)[1] for _ in range(30)} == {0, 10}
+
+
+def up_and_down(p, last=""):
+    return f"""var x: 0..90
+        action go {{
+            more ~ binomial(90 - x, {p}); x += more; reward more
+            let is_all = more == 88 and x == 90
+            if x == 7 {{ stop }}
+            less ~ binomial(x, {p}); x -= less
+            {last}
+        }}"""
+
+
+def test_draws_that_many_states_share_multiply_as_matrices():
+    mdp = compiled(up_and_down(0.3, "again ~ binomial(90 - x, 0.3); x += again; cost x"))
+    k = np.arange(91)
+    up = stats.binom.pmf(k - k[:, None], 90 - k[:, None], 0.3)
+    down = stats.binom.pmf(k[:, None] - k, k[:, None], 0.3)
+    going_on = (up * (k != 7)) @ down @ up
+    assert mdp.transitions.toarray()[:-1] == approx(np.c_[going_on, up[:, 7]], rel=1e-11, abs=0)
+    assert mdp.rewards[:-1] == approx(0.3 * (90 - k) - going_on @ k)
+
+
+def test_shared_draws_keep_the_unlikely_possible():
+    matrix = compiled(up_and_down(1e-30)).transitions
+    assert np.diff(matrix.indptr)[:-1].tolist() == [92] * 8 + [91] * 83
+
+
+def test_a_fault_in_a_shared_draw_blames_only_the_states_that_lead_to_it():
+    with pytest.raises(mdpkit.ModelError, match=r"division by zero(.*\n)+.*in state \(x=2\)"):
+        compiled(up_and_down(0.5, "reward 1 / (1 - is_all)"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -17,10 +19,16 @@ from mdpkit.language.running.space import Keys
 _LARGE = 500_000
 """Transitions from which threads pay for their start."""
 
+_TURN = 8_000_000
+"""Transitions to copy before the memory of their pieces is given back."""
+
 
 def assemble(keys: Keys, pieces: list[Piece]) -> Piece:
     """One piece for the states `keys`, whose targets are their numbers. This empties `pieces`."""
     labels, recodes = unify([piece.labels for piece in pieces], [piece.codes for piece in pieces])
+    if len(pieces) == 1 and len(pieces[0].keys) == len(pieces[0].successors) == len(keys):
+        piece = pieces.pop()
+        return piece._replace(codes=recodes[0].take(piece.codes), labels=labels)
     states = [_compact(positions(keys, piece.keys)) for piece in pieces]
     offsets = _offsets(len(keys), states, (piece.offsets for piece in pieces))
     pairs = [_members(offsets, each) for each in states]
@@ -29,7 +37,7 @@ def assemble(keys: Keys, pieces: list[Piece]) -> Piece:
         keys,
         np.empty(len(keys), bool),
         offsets,
-        np.empty(offsets[-1], np.min_scalar_type(sum(each.size for each in labels))),
+        np.empty(offsets[-1], recodes[0].dtype),
         labels,
         np.empty(offsets[-1]),
         indptr,
@@ -47,15 +55,25 @@ def assemble(keys: Keys, pieces: list[Piece]) -> Piece:
         piece, its_states, its_pairs, recode = waiting.pop(number)
         entries = _members(edges, its_states)
         whole.terminal[its_states] = piece.terminal
-        whole.codes[its_pairs] = recode.astype(whole.codes.dtype).take(piece.codes)
+        whole.codes[its_pairs] = recode.take(piece.codes)
         whole.rewards[its_pairs] = piece.rewards
         whole.targets[entries] = positions(keys, piece.successors).take(piece.targets)
         whole.chances[entries] = piece.chances
         if whole.earned is not None:
             whole.earned[entries] = piece.earned
 
-    in_parallel(place, list(waiting), is_large=len(whole.targets) > _LARGE)
+    turns = len(whole.targets) // _TURN + 1
+    for numbers in np.array_split(np.arange(len(waiting)), turns):
+        in_parallel(place, numbers.tolist(), is_large=len(whole.targets) > _LARGE)
+        if turns > 2:
+            _give_back_memory()
     return whole
+
+
+def _give_back_memory() -> None:
+    """glibc would keep the freed pieces, and so double the memory that a model takes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _compact(numbers: Ints) -> Ints | slice:

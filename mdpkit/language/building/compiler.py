@@ -15,7 +15,6 @@ from mdpkit.core.grid import Grid
 from mdpkit.core.mdp import MDP, Change
 from mdpkit.core.names import Names
 from mdpkit.core.outcomes import Outcomes
-from mdpkit.core.rows import remove_rounding, row_sums
 from mdpkit.core.types import freeze
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
@@ -96,7 +95,6 @@ def _model(objective: core.Objective, states: _States, pieces: list[Piece], star
     size = len(whole.keys)
     shape = len(whole.rewards), size
     transitions = sp.csr_array((whole.chances, whole.targets, whole.indptr), shape)
-    remove_rounding(transitions, row_sums(transitions))
     if objective.minimize:
         np.subtract(0.0, whole.rewards, out=whole.rewards)
     distribution = np.zeros(size)

@@ -13,10 +13,11 @@ from mdpkit import limits
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
+from mdpkit.language.building.draws import KEY
 from mdpkit.language.building.labels import Labels, spelled
 from mdpkit.language.building.parallel import in_parallel
 from mdpkit.language.building.pieces import Moves, Piece
-from mdpkit.language.building.steps import KEY, self_loops, take_step
+from mdpkit.language.building.steps import self_loops, take_step
 from mdpkit.language.running import budget
 from mdpkit.language.running.arithmetic import truth
 from mdpkit.language.running.budget import TooLarge

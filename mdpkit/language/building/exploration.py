@@ -49,6 +49,8 @@ class Exploration:
             spent = self._spent
             frontier = self._round(frontier, self._guess(frontier))
             patience -= self._spent - spent if self.faulty else 0
+        # They hold on to the last pieces, which should be freed as they are assembled.
+        del self._rays, self._repeats, self._seen
 
     @property
     def _spent(self) -> int:
@@ -58,15 +60,17 @@ class Exploration:
         size, seen = self._space.size, self._seen
         degree = self._transitions / seen.size if seen.size else 8
         unknown = size - seen.size - len(frontier)
+        # One state past the limit is enough to refuse the model.
+        most = min(self._most_guesses, limits.STATES.value + 1 - seen.size - len(frontier))
         # The whole box, once that costs no more than the search so far.
-        if 0 < unknown <= self._most_guesses and unknown * degree <= self._spent + self._round_cost:
+        if 0 < unknown <= most and unknown * degree <= self._spent + self._round_cost:
             return seen.new(np.arange(size))
         ahead = self._repeats.guess(frontier) if unknown else frontier[:0]
         if unknown and not len(ahead) and len(frontier) * degree < self._round_cost:
             ahead = self._rays.guess(frontier)
         if not len(ahead):
             return ahead
-        return seen.new(distinct(ahead[(ahead >= 0) & (ahead < size)]))[: self._most_guesses]
+        return seen.new(distinct(ahead[(ahead >= 0) & (ahead < size)]))[:most]
 
     def _round(self, frontier: Keys, guesses: Keys) -> Keys:
         """Add the frontier and the guesses that it leads to, and give the next frontier."""

@@ -63,7 +63,8 @@ class Repeats:
         self._allowance = 0
 
     def guess(self, frontier: Keys) -> Keys:
-        if self._period is None and len(self._recent) >= self._patience:
+        is_slow = len(self._recent) >= self._patience and len(self._recent[-1]) < _MOST // 32
+        if self._period is None and is_slow:
             self._period = self._find_period(frontier)
             self._patience *= 2
             self._allowance = 0

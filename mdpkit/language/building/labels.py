@@ -58,7 +58,7 @@ def unify(
             recode[used] = new_codes
         unified.append(labels)
         first += labels.size
-    return unified, recodes
+    return unified, [recode.astype(np.min_scalar_type(first)) for recode in recodes]
 
 
 def spell(name: str, arguments: Sequence[Any]) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from mdpkit import limits
-from mdpkit.core.rows import members, offsets_of
+from mdpkit.core.rows import members, offsets_of, remove_rounding, row_sums
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.language.building.draws import Draws
 from mdpkit.language.building.labels import Labels
-from mdpkit.language.building.steps import Draws, Stepped
+from mdpkit.language.building.steps import Stepped
 from mdpkit.language.running import arithmetic, budget
 from mdpkit.language.running.grouping import factorize
 from mdpkit.language.running.space import Keys
@@ -59,16 +61,16 @@ class Piece(NamedTuple):
         # Where pairs share their draws, most entries are mere copies, and large batches share more.
         is_shared = len(keys) > 1 and lengths.sum() > 2 * len(draws.targets)
         budget.current().claim(limits.OUTCOMES, lengths.sum() / (8 if is_shared else 1), "one step")
-        indptr = offsets_of(lengths)
-        entries = np.repeat(
-            (np.cumsum(draws.lengths) - draws.lengths).take(numbers) - indptr[:-1], lengths
-        )
-        entries += np.arange(indptr[-1], dtype=np.int32)
         successors, targets = factorize(draws.targets)
+        pattern, shape = (targets, offsets_of(draws.lengths)), (len(draws.lengths), len(successors))
+        by_draw = sp.csr_array((draws.chances, *pattern), shape)
+        remove_rounding(by_draw, row_sums(by_draw))
+        by_pair = by_draw[numbers]
         rewards = np.concatenate([step.rewards for step in steps]).take(order)
         earned = None
         if len(draws.earned):
-            earned = arithmetic.add(np.repeat(rewards, lengths), draws.earned.take(entries))
+            after = sp.csr_array((draws.earned, *pattern), shape)[numbers].data
+            earned = arithmetic.add(np.repeat(rewards, lengths), after)
         return cls(
             keys,
             terminal,
@@ -76,10 +78,10 @@ class Piece(NamedTuple):
             codes.astype(np.min_scalar_type(sum(each.size for each in labels))).take(order),
             labels,
             rewards,
-            indptr,
-            targets.take(entries),
+            by_pair.indptr,
+            by_pair.indices,
             successors,
-            draws.chances.take(entries),
+            by_pair.data,
             earned,
             bool(draws.turnover.any()),
         )

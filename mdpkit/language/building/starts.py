@@ -11,9 +11,10 @@ import numpy as np
 from mdpkit import limits
 from mdpkit.core.types import Floats
 from mdpkit.language import program as core
+from mdpkit.language.building.draws import KEY
 from mdpkit.language.building.expansion import terminal_mask
 from mdpkit.language.building.keysets import union
-from mdpkit.language.building.steps import KEY, blame_assignment, take_step
+from mdpkit.language.building.steps import blame_assignment, take_step
 from mdpkit.language.lowering.liveness import needed
 from mdpkit.language.running.evaluate import evaluate
 from mdpkit.language.running.faults import Fault

@@ -53,6 +53,10 @@ class Run:
         self._budget = budget.current()
         self._merged_size = max(rows.size, 64)
 
+    def on(self, rows: Rows) -> Run:
+        """A run like this one, from the start, on other rows."""
+        return Run(rows, self.itemized, self._watch)
+
     def block(self, statements: core.Block, rows: Rows) -> Rows:
         """The rows that reach the end of the statements."""
         for statement in statements:
