@@ -93,14 +93,26 @@ class Comprehension(NamedTuple):
     clauses: tuple[Clause, ...]
 
 
+class Formula(NamedTuple):
+    """The expression of some `cells` of a table. Each slot in `blanks` has a value by cell."""
+
+    body: Expression
+    blanks: dict[str, Any]
+    cells: list[Place]
+
+
 class Lookup(NamedTuple):
-    """A column of a table: `formulas[which[line]]` where that is not -1, else `numbers[line]`."""
+    """A table's `cell`: its item of `numbers`, unless `which` numbers one of the `formulas`.
+
+    `instances` then says which of that formula's cells it is.
+    """
 
     at: Place
-    line: Expression
+    cell: Expression
     numbers: Floats
     which: Ints
-    formulas: tuple[Expression, ...]
+    instances: Ints
+    formulas: tuple[Formula, ...]
 
 
 class Query(NamedTuple):

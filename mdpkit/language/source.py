@@ -60,6 +60,9 @@ class Place(NamedTuple):
         length = min(self.end, last) - self.start
         return Span(self.source.path, line, column, length, text[first:last])
 
+    def holds(self, inner: Place) -> bool:
+        return self.source is inner.source and self.start <= inner.start < self.end
+
     def through(self, last: Place) -> Place:
         return Place(self.source, self.start, last.end)
 

@@ -1,5 +1,7 @@
 """Tables, inline and as CSV files in the forms that spreadsheets save."""
 
+import re
+
 import pytest
 
 import mdpkit
@@ -145,3 +147,32 @@ def test_a_large_table(from_csv):
             (f"s{k}", "go"): (1.5, {f"s{(k + 1) % n}": 0.5, f"s{(k + 2) % n}": 0.5})
             for k in range(n)
         }
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "{k} * p - {k}.5e-1 + 1e-300",
+        "-{k} ** 2 // (2) + p1",
+        "max(({k} - 3) * p, [1, 2.5, 4][{k} % 3]) if {k} != 2 else -1",
+        "[10, 20][2 ** ({k} - 1) if {k} == 1 else 0 * round(2 ** (1 - {k}))]",
+        "[10, 20][1 if {k} < 3 else floor(0.5)] + len([0] * {k})",
+        "sum(i for i in range(1, {k}))",
+    ],
+)
+def test_cells_that_differ_in_their_numbers_mean_what_each_does_alone(from_csv, cell):
+    cells = [cell.format(k=k) for k in range(6)]
+    expected = [eval(text, {"p": 0.25, "p1": 7, "floor": int}) for text in cells]
+    cells = [re.sub(r"range\(1, (\d)\)", r"1..\1 - 1", text) for text in cells]
+    rest = "param p = 0.25; param p1 = 7"
+    inline = "\n".join(f"{k} go -> {k} reward {text}" for k, text in enumerate(cells))
+    sheet = "\n".join(f'{k},go,{k},"{text}"' for k, text in enumerate(cells))
+    assert compiled(f"{rest}\ntable {{\n{inline}\n}}").rewards.tolist() == expected
+    assert from_csv(f"state,action,next,reward\n{sheet}", rest).rewards.tolist() == expected
+
+
+def test_a_fault_in_one_of_many_like_cells_points_at_its_own_row():
+    rows = "\n".join(f"{k} go -> {k} reward 1 / ({k} - 7)" for k in range(10))
+    with pytest.raises(mdpkit.ModelError, match=r"by zero(.*\n)+.*\(state=7\)") as caught:
+        compiled(f"table {{\n{rows}\n}}")
+    assert (caught.value.line, len(caught.value.diagnostics)) == (9, 1)

@@ -30,7 +30,7 @@ def _reads(node: core.Expression) -> Set[str]:
             parts = (part for _, *parts in node.clauses for part in parts)
             return reads(node.item, *parts) - {clause.slot for clause in node.clauses}
         case core.Lookup():
-            return reads(node.line, *node.formulas)
+            return reads(node.cell).union(*(reads(f.body) - f.blanks.keys() for f in node.formulas))
         case core.Query():
             return {core.SOLUTION} | reads(*node.arguments, *(value for _, value in node.changes))
     return set()

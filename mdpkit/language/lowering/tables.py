@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from mdpkit.core.types import Ints
 from mdpkit.language import program as core
 from mdpkit.language.lowering.expressions import Expressions, apply
 from mdpkit.language.reading import tree
+from mdpkit.language.reading.inline_tables import numbering
 from mdpkit.language.running.domains import Members
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.values import Lists, column, concatenate
-from mdpkit.language.source import Place, Source
+from mdpkit.language.source import Source
 
 
 class Table:
@@ -24,80 +25,76 @@ class Table:
 
     def __init__(self, expressions: Expressions, table: tree.Table, folder: Path) -> None:
         self._expressions = expressions
-        self._at = table.at
-        lines = table.lines
-        if isinstance(lines, tree.Quoted):
-            from mdpkit.language.reading.sheets import read_sheet
+        self._at, sheet = table
+        if isinstance(sheet, tree.Quoted):
+            from mdpkit.language.reading.csv_tables import read_csv
 
-            lines = read_sheet(Source.read(folder / lines.text, lines.at))
-        rows = [line for line in lines if isinstance(line, tree.Row)]
-        if not rows:
+            sheet = read_csv(Source.read(folder / sheet.text, sheet.at))
+        if not sheet.rows:
             raise table.at.error("this table has no rows", help="a row is `state action -> next`")
-        self._marks = [line for line in lines if isinstance(line, tree.Mark)]
-        mentions = _mentions(lines)
-        states = self._values(list(mentions))
-        self._domain = Members(states)
-        codes = self._domain.codes(states)[0]
-        self._code_of = dict(zip(mentions, codes.tolist(), strict=True))
-        places = list(mentions.values())
-        self._mentions = [places[k] for k in np.argsort(codes).tolist()]
-
-        pair_of: dict[tuple[str, str], int] = {}
-        pairs = np.array([pair_of.setdefault(row[1:3], len(pair_of)) for row in rows])
-        groups = group([self._codes([row.state for row in rows]), pairs], len(rows))
-        self._rows = [rows[k] for k in groups.order.tolist()]
-        self._first_rows = np.append(np.flatnonzero(groups.leads), len(rows))
-        self._pairs = [rows[k] for k in groups.firsts.tolist()]
-        for row in self._pairs:
-            expressions.scope.actions.setdefault(row.action, row.at)
-        self._labels = self._values([row.action for row in self._pairs])
+        self._sheet = sheet
+        self._states = self._values(sheet.states)
+        self._domain = Members(self._states)
+        codes = self._domain.codes(self._states)[0]
+        self._by_code = np.argsort(codes)
+        state, action, _ = sheet.labels.T
+        pairs = group([state, action], len(state))
+        self._pairs = group([codes[state], pairs.firsts[pairs.numbers]], len(state))
+        self._owners = codes[state[self._pairs.firsts]]
+        used = numbering()
+        numbers = [used[sheet.actions[each]] for each in action[self._pairs.firsts].tolist()]
+        self._labels = self._values(list(used))[numbers]
+        for name in used:
+            expressions.scope.actions.setdefault(name, table.at)
 
     def summary(self) -> core.Table:
-        start = np.zeros(self._domain.size)
-        for mark in self._marks:
-            if mark.word == "start":
-                start[self._codes([state.text for state in mark.states])] = mark.weight
-        return core.Table(self._mentions, start if start.any() else None)
+        start = self._sheet.start[self._by_code]
+        mentions = [self._sheet.mentions[state] for state in self._by_code.tolist()]
+        return core.Table(mentions, start if start.any() else None)
 
     def variable(self) -> core.Variable:
         return core.Variable(self._at, "state", self._list(self._domain.members))
 
     def terminal(self) -> core.Expression:
-        mask = np.zeros(self._domain.size, bool)
-        ends = [
-            state.text for word, states, _ in self._marks if word == "terminal" for state in states
-        ]
-        mask[self._codes(ends)] = True
-        return self._item(mask, self._state())
+        return self._item(self._sheet.terminal[self._by_code], self._state())
 
     def action(self) -> tuple[core.Clause, core.Expression, core.Block]:
         """The choice of a pair, its label, and the statements that take one of its rows."""
-        at, new_slot = self._at, self._expressions.scope.new_slot
+        at, sheet, (order, leads) = self._at, self._sheet, self._pairs
+        new_slot = self._expressions.scope.new_slot
         pair, row, drawn = (core.Slot(at, new_slot(name)) for name in ("#pair", "#row", "#drawn"))
-        owners = self._codes([each.state for each in self._pairs])
-        first_pairs = offsets_of(np.bincount(owners, minlength=self._domain.size))
-        rows = core.Clause(row.name, self._run(self._first_rows, pair))
-        chances = core.Comprehension(at, self._lookup("prob", row), (rows,))
-        places = core.Literal(at, [each.at for each in self._pairs])
-        following = self._domain.members[self._codes([each.next for each in self._rows])]
+        rows = self._run(np.append(np.flatnonzero(leads), len(leads)), pair)
+        prob, reward, cost = self._fields(row)
+        chances = core.Comprehension(at, prob, (core.Clause(row.name, rows),))
+        first_row = self._item(self._pairs.firsts, pair)
         body: core.Block = (
-            core.Draw(at, drawn.name, "table row", (chances, pair, places)),
-            core.Assign(at, row.name, apply(at, "index", rows.domain, drawn)),
-            core.Earn(at, self._lookup("reward", row)),
-            core.Earn(at, apply(at, "neg", self._lookup("cost", row))),
-            core.Assign(at, "state", self._item(following, row)),
+            core.Draw(
+                at, drawn.name, "table row", (chances, first_row, core.Literal(at, sheet.rows))
+            ),
+            core.Assign(at, row.name, apply(at, "index", rows, drawn)),
+            core.Earn(at, reward),
+            core.Earn(at, apply(at, "neg", cost)),
+            core.Assign(at, "state", self._item(self._states[sheet.labels[order, 2]], row)),
         )
+        first_pairs = offsets_of(np.bincount(self._owners, minlength=self._domain.size))
         choice = core.Clause(pair.name, self._run(first_pairs, self._state()))
         return choice, self._item(self._labels, pair), body
 
+    def _fields(self, row: core.Expression) -> Iterator[core.Lookup]:
+        """The prob, reward and cost of a row."""
+        cells, lower = self._sheet.cells, self._expressions.lower
+        formulas = tuple(
+            core.Formula(lower(expression, {name: name for name in blanks}), blanks, places)
+            for expression, blanks, places in cells.formulas
+        )
+        for field in self._sheet.fields.T:
+            cell = self._item(field[self._pairs.order], row)
+            yield core.Lookup(self._at, cell, cells.numbers, cells.which, cells.instances, formulas)
+
     def _values(self, texts: list[str]) -> Any:
         """A column of the names and integers that these texts mean."""
-        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-        each = concatenate(list(map(self._expressions.scope.intern, numbers)), [1] * len(numbers))
-        return column(each, len(numbers))[[numbers[text] for text in texts]]
-
-    def _codes(self, states: Sequence[str]) -> Ints:
-        return np.array([self._code_of[state] for state in states], np.int64)
+        values = list(map(self._expressions.scope.intern, texts))
+        return column(concatenate(values, [1] * len(values)), len(values))
 
     def _state(self) -> core.Expression:
         at = self._at
@@ -114,28 +111,3 @@ class Table:
         offsets = offsets.astype(np.int64)
         ends = self._item(offsets[:-1], index), self._item(offsets[1:] - 1, index)
         return apply(self._at, "..", *ends)
-
-    def _lookup(self, field: str, row: core.Expression) -> core.Lookup:
-        cells = [getattr(each, field) for each in self._rows]
-        written = {id(cell): cell for cell in cells if not isinstance(cell, float)}
-        numbers = {key: number for number, key in enumerate(written)}
-        return core.Lookup(
-            self._at,
-            row,
-            np.array([cell if isinstance(cell, float) else 0.0 for cell in cells]),
-            np.array([numbers.get(id(cell), -1) for cell in cells]),
-            tuple(self._expressions.lower(cell, {}) for cell in written.values()),
-        )
-
-
-def _mentions(lines: Sequence[tree.Row | tree.Mark]) -> dict[str, Place]:
-    """Each state, in the order written, with the line that first names it."""
-    mentions: dict[str, Place] = {}
-    for line in lines:
-        if isinstance(line, tree.Row):
-            mentions.setdefault(line.state, line.at)
-            mentions.setdefault(line.next, line.at)
-        else:
-            for state in line.states:
-                mentions.setdefault(state.text, state.at)
-    return mentions

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +10,9 @@ from lark import Transformer, v_args
 
 from mdpkit.errors import did_you_mean
 from mdpkit.language.reading import tree
+from mdpkit.language.reading.cells import Parse
+from mdpkit.language.reading.inline_tables import Mark, Row, plain_rows, repeated_field, sheet_of
 from mdpkit.language.reading.lexer import Token
-from mdpkit.language.reading.plain_rows import read_rows, repeated_field
 from mdpkit.language.reading.tree import Block, Expression, Operation
 from mdpkit.language.source import Place
 
@@ -33,7 +33,7 @@ def _operation(operator: str, *operands: Expression) -> Expression:
 
 @v_args(inline=True)
 class Builder(Transformer[Any, Any]):
-    def __init__(self, parse: Callable[[Place], Expression]) -> None:
+    def __init__(self, parse: Parse) -> None:
         super().__init__()
         self._parse = parse
 
@@ -115,26 +115,27 @@ class Builder(Transformer[Any, Any]):
     def table(self, word: Token, _: Token, content: Any, *__: Token) -> tree.Table:
         return tree.Table(word.at, _quoted(content) if isinstance(content, Token) else content)
 
-    def rows(self, *children: Any) -> list[tree.Row | tree.Mark]:
-        lines: list[tree.Row | tree.Mark] = []
+    def rows(self, *children: Any) -> tree.Sheet:
+        lines: list[Row | Mark] = []
         for child in children:
-            lines += read_rows(child.at, self._parse) if isinstance(child, Token) else [child]
-        return lines
+            lines += plain_rows(child.at) if isinstance(child, Token) else [child]
+        return sheet_of(lines, self._parse)
 
-    def row(self, state: Any, action: Any, following: Any, *fields: tree.Command) -> tree.Row:
-        cells: dict[str, Any] = {}
-        for field in fields:
-            if cells.setdefault(field.word, field.argument) is not field.argument:
-                raise repeated_field(field.at)
+    def row(self, state: Any, action: Any, following: Any, *fields: Any) -> Row:
+        cells: dict[str, Place] = {}
+        for at, word, expression in fields:
+            if word in cells:
+                raise repeated_field(at)
+            cells[word] = expression.at
         at = state.at.through((fields[-1] if fields else following).at)
-        return tree.Row(at, state.text, action.text, following.text, **cells)
+        return Row(at, state.text, action.text, following.text, cells)
 
-    def mark(self, word: tree.Name, *states: tree.Name) -> tree.Mark:
+    def mark(self, word: tree.Name, *states: tree.Name) -> Mark:
         if word.text not in ("start", "terminal"):
             hint = did_you_mean(word.text, ("start", "terminal"))
             at = word.at.through(states[-1].at)
             raise at.error("this row has no `->`", help=hint or "a row is `state action -> next`")
-        return tree.Mark(word.text, states)
+        return Mark(word.text, states)
 
     def label(self, *tokens: Token) -> tree.Name:
         at, last = tokens[0].at.through(tokens[-1].at), tokens[-1]

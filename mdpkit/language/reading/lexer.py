@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from mdpkit import limits
-from mdpkit.language.reading.plain_rows import PLAIN_ROWS
+from mdpkit.language.reading.inline_tables import PLAIN_ROWS
 from mdpkit.language.source import Place
 
 RESERVED = frozenset(

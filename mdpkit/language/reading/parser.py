@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ import lark
 from mdpkit.errors import Diagnostic, ModelError
 from mdpkit.language.reading import tree
 from mdpkit.language.reading.builder import Builder
-from mdpkit.language.reading.lexer import Lexer, Vocabulary
+from mdpkit.language.reading.lexer import Lexer, Token, Vocabulary
 from mdpkit.language.source import Place, Source
 from mdpkit.resources import GRAMMARS
 
@@ -37,8 +38,9 @@ def parse_model(source: Source) -> tuple[tree.Declaration, ...]:
     return cast(tuple[tree.Declaration, ...], declarations)
 
 
-def parse_expression(place: Place) -> tree.Expression:
-    return cast(tree.Expression, _parse(place, "lone_expression"))
+def parse_expression(place: Place, blanks: Mapping[int, str] = {}) -> tree.Expression:
+    """A number that starts at one of the positions in `blanks` is read as the name given there."""
+    return cast(tree.Expression, _parse(place, "lone_expression", blanks))
 
 
 def parse_objective(place: Place) -> tree.Objective:
@@ -50,11 +52,13 @@ class _SyntaxError(ModelError):
     """The position from which the rest of the text can be read on its own."""
 
 
-def _parse(place: Place, start: str) -> Any:
+def _parse(place: Place, start: str, blanks: Mapping[int, str] = {}) -> Any:
     grammar, vocabulary = _grammar()
     parser = grammar.parse_interactive(start=start)
     lexer = Lexer(vocabulary, place, parser.choices)
     for token in lexer:
+        if token.type == "NUMBER" and token.at.start in blanks:
+            token = Token("NAME", blanks[token.at.start], token.at)
         try:
             result = parser.feed_token(cast(lark.Token, token))
         except lark.UnexpectedToken:

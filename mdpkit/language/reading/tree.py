@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.language.source import Place
 
 # Expressions
@@ -207,34 +209,50 @@ class Moves(NamedTuple):
     body: Block
 
 
-Cell: TypeAlias = float | Expression
+class Formula(NamedTuple):
+    """The `cells` of a table that are one expression, but for some of its numbers.
+
+    Each such number is a name in `expression`, and `blanks` holds its value in each of the cells.
+    """
+
+    expression: Expression
+    blanks: dict[str, Any]
+    cells: list[Place]
 
 
-class Row(NamedTuple):
-    """A row of a table. A plain number stays a float, since a table may hold millions."""
+class Cells(NamedTuple):
+    """Cell `k` is `numbers[k]`, or else (NaN) cell `instances[k]` of `formulas[which[k]]`."""
 
-    at: Place
-    state: str
-    action: str
-    next: str
-    prob: Cell = 1.0
-    reward: Cell = 0.0
-    cost: Cell = 0.0
+    numbers: Floats
+    which: Ints
+    instances: Ints
+    formulas: list[Formula]
 
 
-class Mark(NamedTuple):
-    """`start a, b` or `terminal a, b`. A CSV file may give a start state its own `weight`."""
+class Sheet(NamedTuple):
+    """What a table holds, as columns, since there may be millions of rows.
 
-    word: str
-    states: tuple[Name, ...]
-    weight: float = 1.0
+    `states` are in the order written, and `mentions`, `start` and `terminal` go by state. By row,
+    `labels` numbers the state, action and next state, and `fields` the `cells` of its prob, reward
+    and cost.
+    """
+
+    states: list[str]
+    mentions: list[Place]
+    start: Floats
+    terminal: Mask
+    actions: list[str]
+    rows: Sequence[Place]
+    labels: Ints
+    fields: Ints
+    cells: Cells
 
 
 class Table(NamedTuple):
-    """`lines` is what the table holds, or the path of its file."""
+    """`sheet` is what the table holds, or the path of its file."""
 
     at: Place
-    lines: list[Row | Mark] | Quoted
+    sheet: Sheet | Quoted
 
 
 Declaration: TypeAlias = (

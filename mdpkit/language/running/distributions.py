@@ -101,13 +101,13 @@ def _weighted(size: int, weights: Value) -> Drawn:
     return drawn._replace(chances=drawn.chances / totals[drawn.rows])
 
 
-def _table_row(size: int, chances: Value, pair: Value, places: Sequence[Place]) -> Drawn:
-    """As `categorical`, but a fault points at the first row of the table's `pair`."""
+def _table_row(size: int, chances: Value, first: Value, places: Sequence[Place]) -> Drawn:
+    """As `categorical`, but a fault points at the table's row number `first`."""
     try:
         drawn, totals = _indices(size, chances, probability)
         require_whole(totals, "the probabilities of this state and action")
     except Fault as fault:
-        fault.at = places[take(pair, 0 if fault.rows is None else fault.rows[0])]
+        fault.at = places[take(first, 0 if fault.rows is None else fault.rows[0])]
         raise
     return drawn
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -138,14 +139,35 @@ def _comprehension(node: core.Comprehension, rows: Rows) -> Value:
 
 
 def _lookup(node: core.Lookup, rows: Rows) -> Value:
-    lines = column(evaluate(node.line, rows), rows.size)
-    values = node.numbers.take(lines)
-    if not node.formulas:
-        return values
-    which = node.which.take(lines)
-    for index in group([which], rows.size).members:
+    cells = column(evaluate(node.cell, rows), rows.size)
+    values, which = node.numbers.take(cells), node.which.take(cells)
+    for index in group([which], rows.size).members if node.formulas else ():
         if (formula := which[index[0]]) >= 0:
-            values[index] = evaluate_as(number, node.formulas[formula], rows.take(index))
+            instances = node.instances[cells[index]]
+            values[index] = _formula(node.formulas[formula], instances, rows.take(index))
+    return values
+
+
+def _formula(formula: core.Formula, instances: Ints, rows: Rows) -> Value:
+    def filled_in(chosen: Any, some: Rows) -> Value:
+        blanks = {slot: values[chosen] for slot, values in formula.blanks.items()}
+        return evaluate_as(number, formula.body, some.bind(blanks))
+
+    with suppress(Fault):
+        return filled_in(instances, rows)
+    # Some operations need a constant, and a fault belongs to one cell: go through them singly.
+    values, faults = np.empty(rows.size), []
+    for index in group([instances], rows.size).members:
+        instance = instances[index[0]]
+        try:
+            values[index] = filled_in(instance, rows.take(index))
+        except Fault as fault:
+            if instance and fault.at and formula.cells[0].holds(fault.at):
+                fault.at = formula.cells[instance]
+            faults.append(fault.with_traceback(None))
+    if faults:
+        faults[0].rows = np.concatenate([np.asarray(fault.rows) for fault in faults])
+        raise faults[0]
     return values
 
 
