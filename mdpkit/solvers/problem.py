@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,8 +42,6 @@ class Problem:
     origins: Ints | None = None
     roundings: int = 0
     """By how many epsilons each probability may be off, where rows are a policy's mixtures."""
-    orders: list[tuple[Mask, Ints, Ints]] = field(default_factory=list)
-    """Where `sweep_order` keeps its result, which also serves problems with fewer pairs."""
 
     def __post_init__(self) -> None:
         freeze(self.rewards, self.fixed, self.prizes)
@@ -76,9 +74,8 @@ class Problem:
     @cached_property
     def payoffs(self) -> tuple[float, float]:
         """The least and the most that a reward or a prize pays."""
-        least = min(self.rewards.min(), self.prizes[self.fixed].min(initial=np.inf))
-        most = max(self.rewards.max(), self.prizes[self.fixed].max(initial=-np.inf))
-        return float(least), float(most)
+        payoffs = [self.rewards, self.prizes] if self.n_free < self.n_states else [self.rewards]
+        return float(min(map(np.min, payoffs))), float(max(map(np.max, payoffs)))
 
     @cached_property
     def sources(self) -> Mask:
@@ -148,7 +145,7 @@ class Problem:
     def gaps(self, values: Floats, pairs: Ints, states: Ints) -> tuple[Floats, Floats]:
         """For each pair, its action value less its state's value, and a bound on its error."""
         gaps, errors = self.drifts(values, pairs, states)
-        gaps += self.rewards[pairs]
+        gaps += self.rewards.take(pairs)
         errors += 2 * EPSILON * np.abs(gaps)
         if self.reward_errors is not None:
             errors += self.reward_errors[pairs]
@@ -202,7 +199,6 @@ class Problem:
             rewards=self.rewards[pairs],
             reward_errors=None if self.reward_errors is None else self.reward_errors[pairs],
             origins=pairs.copy() if self.origins is None else self.origins[pairs],
-            orders=self.orders.copy(),
             **changes,
         )
 

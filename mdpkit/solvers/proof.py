@@ -19,11 +19,10 @@ import numpy as np
 
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.accuracy import SIX_DIGITS, TINY, Tolerance
+from mdpkit.solvers.accuracy import SIX_DIGITS, Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
-from mdpkit.solvers.methods.ordering import acyclic_order
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import UNDERFLOW, Answer, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +86,15 @@ def certify(evidence: Evidence, weights: Floats) -> Answer:
     """The errors that `weights` prove: infinite, if the inequalities have no solution."""
     problem, needs = evidence.problem, evidence.needs
     descents = _descents(evidence, weights)
-    falling = descents > 0
-    chosen = evidence.ties & falling
-    ratios = needs / descents
-    factor = ratios.compress(falling).max(initial=0.0) * (1 + 4 * EPSILON)
-    served = problem.fixed.copy()
-    served[evidence.states.compress(chosen)] = True
-    rest = ~falling
-    holds = (needs[rest] <= factor * descents[rest] * (1 + 4 * EPSILON)).all()
-    if not (holds and served.all() and np.isfinite(factor) and weights.min() >= 0):
+    falling = descents > UNDERFLOW
+    chosen = np.flatnonzero(evidence.ties & falling)
+    factor = np.max(needs / np.maximum(descents, UNDERFLOW), initial=0.0) * (1 + 4 * EPSILON)
+    holds = falling.all() or (falling | (needs <= factor * descents * (1 + 4 * EPSILON))).all()
+    served = np.count_nonzero(np.diff(evidence.states.take(chosen), prepend=-1))
+    if not (holds and served == problem.n_free and np.isfinite(factor) and weights.min() >= 0):
         return unproven(problem, evidence.values)
     errors = factor * (1 + 2 * EPSILON) * weights
-    return Answer(evidence.values, errors, problem.rows.mask(evidence.pairs.compress(chosen)))
+    return Answer(evidence.values, errors, problem.rows.mask(evidence.pairs.take(chosen)))
 
 
 def _descents(evidence: Evidence, weights: Floats) -> Floats:
@@ -116,11 +112,6 @@ def unproven(problem: Problem, values: Floats) -> Answer:
 
 def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
     """Weights that cost next to nothing to find."""
-    if (order := acyclic_order(problem)) is not None:
-        # A state's place in the order falls with every move, and its size does not rise.
-        places = np.zeros(problem.n_states)
-        places[order] = np.arange(1, len(order) + 1)
-        yield places * (np.abs(values) + TINY) if problem.sign else places
     # Where every step costs, the cost to come falls.
     if problem.n_free < problem.n_states and problem.sign < 0 and not problem.prizes.any():
         yield np.where(problem.fixed, 0.0, -values)
@@ -141,4 +132,4 @@ def piled_needs(evidence: Evidence, slack: Tolerance, job: Job) -> Floats:
     piling = replace(problem, rewards=rewards, prizes=np.zeros(problem.n_states))
     if len(evidence.pairs) < problem.rows.n_pairs / 2 or not problem.large:
         piling, _ = piling.keeping(evidence.pairs, evidence.states)
-    return improve(piling, np.zeros(problem.n_states), Tolerance(room / 2), job.aside())
+    return improve(piling, np.zeros(problem.n_states), Tolerance(room / 2), job.aside()).values

@@ -6,8 +6,10 @@ to longer numbers.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -29,6 +31,7 @@ from mdpkit.solvers.proof import (
     unproven,
     usual_margin,
 )
+from mdpkit.solvers.workers import together
 
 _ROUNDS = 3
 
@@ -39,7 +42,7 @@ _EXACTLY_SOLVED = 100
 def solve_transient(problem: Problem, job: Job) -> Answer:
     """The optimum within the job's tolerance, or as near as doubles get, or a failure."""
     if problem.n_free == 0:
-        return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.free_pairs)
+        return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.rows.no_pairs())
     try:
         answer = _in_doubles(problem, job)
         if not is_acceptable(problem, answer.values, answer.errors, job.tol):
@@ -57,20 +60,26 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
     level = job.tol / 4 * max(1 - problem.discount, 1 / _likely_steps(problem))
     start: Floats | None = None
 
+    @cache
     def miss(answer: Answer) -> float:
         return excess(problem, answer.values, answer.errors, job.tol)
 
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, start)
-        values = improve(problem, start, slack, job)
+        values, _, weights = improve(problem, start, slack, job)
         if is_worth_polishing(problem, values, job):
             level = min(level, EXACT)
             slack = Tolerance.of(problem, level, values)
             values = polish(problem, values, slack, job)
         if not np.isfinite(values).all():
             return unproven(problem, problem.prizes)
-        evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
-        answer = _proven(evidence, slack, job, miss)
+        candidates = chain(ready_weights(problem, values), weights())
+        evidence, first = together(
+            problem.rows.size * (problem.discount == 1 and problem.large),
+            partial(gather, problem, values, slack, usual_margin(problem, values, job.tol)),
+            partial(_first, candidates),
+        )
+        answer = _proven(evidence, chain(first, candidates), slack, job, miss)
         factor = miss(answer)
         if factor <= 1 and evidence.covers(answer.errors):
             return answer
@@ -83,12 +92,20 @@ def _in_doubles(problem: Problem, job: Job) -> Answer:
     return min(answer, refined, key=miss)
 
 
+def _first(candidates: Iterator[Floats]) -> list[Floats]:
+    return list(islice(candidates, 1))
+
+
 def _proven(
-    evidence: Evidence, slack: Tolerance, job: Job, miss: Callable[[Answer], float]
+    evidence: Evidence,
+    candidates: Iterable[Floats],
+    slack: Tolerance,
+    job: Job,
+    miss: Callable[[Answer], float],
 ) -> Answer:
     """The cheapest proof that does not `miss` by more than a factor of 1, or the nearest."""
     problem, values = evidence.problem, evidence.values
-    ready = prove(evidence, ready_weights(problem, values), miss)
+    ready = prove(evidence, candidates, miss)
     # No weights make up for needs that are already larger than an error may be.
     if miss(ready) <= 1 or evidence.needs.max(initial=0) > evidence.margin / 4:
         return ready
@@ -142,9 +159,12 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
     leak = max(1 - problem.discount, _likely_steps(problem) ** -3)
     slack = Tolerance(target.at(values, 0) * leak / 8)
-    rest = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
+    rest, _, weights = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
     residue = gather(remainder, rest, slack, np.inf)
-    answer = _proven(residue, slack, job, lambda proof: float(np.max(proof.errors / target.floor)))
+    candidates = chain(ready_weights(remainder, rest), weights())
+    answer = _proven(
+        residue, candidates, slack, job, lambda proof: float(np.max(proof.errors / target.floor))
+    )
     if not evidence.covers(np.abs(answer.values) + answer.errors):
         return unproven(problem, values)
     values = values + answer.values

@@ -59,7 +59,7 @@ def in_parts(
 
 def together(work: int, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """The results of two independent calls, made side by side if they are worth a thread."""
-    if work < 2 * _WORK_PER_THREAD or thread_count() == 1:
+    if work < _WORK_PER_THREAD / 2 or thread_count() == 1:
         return first(), second()
     future = _start(first)
     other = second()

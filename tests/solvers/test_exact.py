@@ -2,6 +2,7 @@
 
 import os
 from fractions import Fraction
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import mdpkit
 from mdpkit import MDP, Average, Discounted, Horizon, Reach, SolveError, Total
+from mdpkit.solvers import posing
 from mdpkit.solvers.api import methods_for
 from tests.solvers import oracle
 
@@ -43,16 +45,17 @@ def objectives(draw, kind, n):
 
 
 @st.composite
-def models(draw, kind):
-    n = draw(st.integers(1, 5))
+def models(draw, kind, upstream=0):
+    """The first `upstream` states lead only to later ones, and the others never lead back."""
+    n = draw(st.integers(1 + upstream, 5))
     scales, signs, weights = (
         st.sampled_from(draw(st.sampled_from(table))) for table in (SCALES, SIGNS, WEIGHTS)
     )
     states = [s for s in range(n) for _ in range(draw(st.integers(1, 3 if s < 2 else 2)))]
     P = np.zeros((len(states), n))
-    for row in P:
+    for state, row in zip(states, P, strict=True):
         for _ in range(draw(st.sampled_from([1, 1, 2, 3]))):
-            row[draw(st.integers(0, n - 1))] += draw(weights)
+            row[draw(st.integers(min(state + 1, upstream), n - 1))] += draw(weights)
     R = [draw(signs) * draw(scales) for _ in states]
     terminal = draw(st.sets(st.integers(0, n - 1), max_size=2))
     P /= P.sum(axis=1, keepdims=True)
@@ -85,13 +88,9 @@ def assert_attained(mdp, solution):
         assert (abs(followed.values - solution.values) <= 4 * followed.errors + 1e-290).all()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@searching
-@given(data=st.data())
-def test_the_optimum_is_within_the_bound_and_attained(kind, data):
-    mdp = data.draw(models(kind))
+def assert_solved(mdp, methods):
     exact, every_policy_has_a_value = oracle.optimum(mdp)
-    for method in {"auto", data.draw(st.sampled_from(methods_for(mdp)))}:
+    for method in methods:
         try:
             solution = mdpkit.solve(mdp, method=method)
         except SolveError as error:
@@ -101,6 +100,23 @@ def test_the_optimum_is_within_the_bound_and_attained(kind, data):
         assert_within(solution, exact)
         assert_accurate(mdp, solution)
         assert_attained(mdp, solution)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@searching
+@given(data=st.data())
+def test_the_optimum_is_within_the_bound_and_attained(kind, data):
+    mdp = data.draw(models(kind))
+    assert_solved(mdp, {"auto", data.draw(st.sampled_from(methods_for(mdp)))})
+
+
+@pytest.mark.parametrize("kind", ["discounted", "total", "reach"])
+@searching
+@given(data=st.data())
+def test_so_it_is_by_the_routes_of_large_models(kind, data):
+    mdp = data.draw(models(kind, upstream=data.draw(st.integers(0, 4))))
+    with patch.object(posing, "is_large", lambda *_: True):
+        assert_solved(mdp, ["auto"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

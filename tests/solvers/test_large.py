@@ -115,6 +115,29 @@ def test_a_distant_goal_gives_six_digits_in_every_state():
     assert mdpkit.solve(mdp).values == pytest.approx(values, rel=1e-6, abs=0)
 
 
+@pytest.mark.parametrize("minimize", [False, True])
+def test_stages_that_lead_to_a_cycle_are_backed_up(minimize):
+    width, depth, rng = 300, 40, np.random.default_rng(0)
+    n, states = width * depth, np.arange(width * depth).repeat(2)
+    onwards = np.minimum(states // width + 1, depth - 1) * width
+    targets = onwards[:, None] + rng.integers(width, size=(2 * n, 3))
+    chances = rng.dirichlet([1, 1, 1], 2 * n)
+    P = sp.csr_array((chances.ravel(), (np.arange(2 * n).repeat(3), targets.ravel())), (2 * n, n))
+    ends, sign = np.arange(n - width // 2, n), -1 if minimize else 1
+    mdp = MDP.from_pairs(
+        P, rng.random(2 * n), states, objective=Total(minimize=minimize), terminal=ends
+    )
+    solution, values = mdpkit.solve(mdp), np.zeros(n)
+    for _ in range(1000):
+        values = sign * (sign * action_values(mdp, values, 1)).take(
+            np.minimum(mdp.offsets[:-1, None] + [0, 1], mdp.offsets[1:, None] - 1)
+        ).max(axis=1)
+    assert solution.method.endswith("backward induction")
+    assert solution.error_bound <= 1e-6
+    assert (np.abs(solution.values - values) <= solution.errors + 1e-12).all()
+    assert mdpkit.evaluate(mdp, solution.policy).values == pytest.approx(values, abs=2e-6)
+
+
 def random_model(rng):
     n = int(rng.integers(250, 400))
     states = np.repeat(np.arange(n), rng.integers(1, 4, n))

@@ -47,6 +47,10 @@ class Rows:
     def size(self) -> int:
         return len(self.data)
 
+    @property
+    def arrays(self) -> tuple[Ints, Ints, Ints, Floats]:
+        return self.offsets, self.indptr, self.indices, self.data
+
     @cached_property
     def matrix(self) -> Csr:
         return sp.csr_array((self.data, self.indices, self.indptr), (self.n_pairs, self.n_states))
@@ -107,9 +111,12 @@ class Rows:
         chances: Floats = self.matrix @ states.astype(float)
         return chances > 0
 
+    def no_pairs(self) -> Mask:
+        return np.zeros(self.n_pairs, bool)
+
     def mask(self, pairs: Ints) -> Mask:
         """A mask by pair, from pair numbers."""
-        mask = np.zeros(self.n_pairs, bool)
+        mask = self.no_pairs()
         mask[pairs] = True
         return mask
 

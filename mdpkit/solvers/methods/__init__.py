@@ -1,7 +1,7 @@
 """The ways of improving values. A method promises nothing: the proof judges what it offers.
 
 Each takes a problem, values to start from (or None), the residual to reach and the job, and
-returns values and whether they reached it. Policy iteration finishes what another cannot.
+makes an `Offer`. Policy iteration finishes what another cannot.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,10 @@ from contextlib import suppress
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.direct import Singular, solve_directly
+from mdpkit.solvers.methods.direct import FEW_STATES, Singular, solve_directly
 from mdpkit.solvers.methods.gauss_seidel import gauss_seidel, ordered_sweeps
 from mdpkit.solvers.methods.linear_program import linear_program
+from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
 from mdpkit.solvers.methods.value_iteration import (
     modified_policy_iteration,
@@ -21,10 +22,7 @@ from mdpkit.solvers.methods.value_iteration import (
 )
 from mdpkit.solvers.problem import Problem
 
-Method = Callable[[Problem, Floats | None, Tolerance, Job], tuple[Floats, bool]]
-
-_FEW_STATES = 200
-"""So few that solving a policy's equations costs no more than a few backups."""
+Method = Callable[[Problem, Floats | None, Tolerance, Job], Offer]
 
 _MANY_ACTIONS = 32
 """With so many for each state, backups are the cost, and policy iteration needs fewest."""
@@ -32,24 +30,22 @@ _MANY_ACTIONS = 32
 _POLISHED_STATES = 2_000
 
 
-def _auto(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def _auto(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
     is_chain = problem.rows.n_pairs == problem.n_states
     if is_chain and max(job.stubborn, default=0) > problem.n_free / 2:
         with suppress(Singular):
-            return solve_directly(problem), True
+            return Offer(solve_directly(problem))
     is_endless = problem.n_free == problem.n_states
     has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
-    if is_endless and problem.n_free > _FEW_STATES and not has_many_actions:
-        latest, settled = quick_mixing(problem, values, slack, job)
-        if settled:
-            return latest, True
-        values = values if problem.large else latest
+    if is_endless and problem.n_free > FEW_STATES and not has_many_actions:
+        offer = quick_mixing(problem, values, slack, job)
+        if offer.settled:
+            return offer
+        values = values if problem.large else offer.values
     if problem.large and not (is_endless and has_many_actions):
         return ordered_sweeps(problem, values, slack, job)
-    return policy_iteration(problem, values, slack, job)[0], True
+    return Offer(policy_iteration(problem, values, slack, job).values)
 
 
 METHODS: dict[str, Method] = {
@@ -62,21 +58,21 @@ METHODS: dict[str, Method] = {
 }
 
 
-def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Floats:
+def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Values whose residuals are within `slack`, if the job's method or policy iteration can."""
-    values, settled = METHODS[job.method](problem, values, slack, job)
-    if not settled and job.method != "policy-iteration":
-        values, _ = policy_iteration(problem, values, slack, job)
-    return values
+    offer = METHODS[job.method](problem, values, slack, job)
+    if offer.settled or job.method == "policy-iteration":
+        return offer
+    return policy_iteration(problem, offer.values, slack, job)
 
 
 def is_worth_polishing(problem: Problem, values: Floats, job: Job) -> bool:
     """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties."""
-    if job.n_states <= _FEW_STATES:
+    if job.n_states <= FEW_STATES:
         return True
     if job.n_states > _POLISHED_STATES:
         return False
-    if problem.n_free <= _FEW_STATES:
+    if problem.n_free <= FEW_STATES:
         return True
     pairs, _ = problem.contenders(values, 2 * job.tol)
     return len(pairs) > problem.n_free
@@ -84,4 +80,4 @@ def is_worth_polishing(problem: Problem, values: Floats, job: Job) -> bool:
 
 def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:
     """The exact values of the greedy policy, improved if a better one was hidden by the error."""
-    return policy_iteration(problem, values, slack, job.aside())[0]
+    return policy_iteration(problem, values, slack, job.aside()).values

@@ -10,7 +10,9 @@ from mdpkit.core.types import Csr, Floats, Ints
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.workers import interruptible
 
-_DENSE_STATES = 200
+FEW_STATES = 200
+"""So few that a dense LU costs no more than a few backups."""
+
 _CORRECTIONS = 6
 
 
@@ -19,7 +21,7 @@ class Singular(Exception):
 
 
 def solve_directly(chain: Problem) -> Floats:
-    if chain.n_states <= _DENSE_STATES:
+    if chain.n_states <= FEW_STATES:
         return _refine(chain, _invert(chain))
     # SuperLU frees its factors only in the thread that made them, so they must not leave it.
     return interruptible(50 * chain.rows.size, lambda: _refine(chain, _factor(chain)))

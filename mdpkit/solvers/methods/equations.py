@@ -12,11 +12,8 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.bicgstab import bicgstab
-from mdpkit.solvers.methods.direct import matrix_of, residuals_of, solve_directly
+from mdpkit.solvers.methods.direct import FEW_STATES, matrix_of, residuals_of, solve_directly
 from mdpkit.solvers.problem import Problem
-
-_FEW_STATES = 200
-"""So few that LU is quick even if it fills in completely."""
 
 _RESTARTS = 6
 _LIKELY_ROUNDS = 100
@@ -34,7 +31,7 @@ class Equations:
 
     def solve(self, chain: Problem, start: Floats, slack: Tolerance, leeway: float) -> Floats:
         """Values with residuals within `leeway` times `slack`, or as near as doubles allow."""
-        is_few = chain.n_free <= (_FEW_STATES if chain.large else 3 * _FEW_STATES)
+        is_few = chain.n_free <= (FEW_STATES if chain.large else 3 * FEW_STATES)
         values, self._wait = None, self._wait - 1
         if not (is_few or self._wait >= 0 or self.job.iterates is not None):
             values = self._iterate(chain, start, slack, leeway)

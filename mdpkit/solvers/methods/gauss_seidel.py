@@ -5,6 +5,7 @@ that fits the cache and slides on as its front settles. One that is slow goes to
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import ROUNDING, Tolerance
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import packing, sweep_loops
+from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.ordering import sweep_order
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
@@ -35,15 +37,11 @@ _RESCUES = 50
 """Slow components that are solved one by one, before all are solved together."""
 
 
-def gauss_seidel(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def gauss_seidel(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     return _Sweeper(problem, values, slack, job, sweeps=0, patience=20_000).run()
 
 
-def ordered_sweeps(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def ordered_sweeps(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Gauss-Seidel, with extrapolation, and sweeps over the policy's rows at twice its own cost."""
     sweeps = int(np.clip(2.5 * problem.rows.n_pairs / problem.n_states + 0.5, 4, 20))
     return _Sweeper(problem, values, slack, job, sweeps=sweeps, patience=2000 // sweeps).run()
@@ -82,17 +80,29 @@ class _Sweeper:
             if np.ndim(slack.floor) == 0
             else np.take(slack.floor, self.order)
         )
-        self.slack = floors, slack.relative, ROUNDING
+        self.slack = floors, slack.relative, ROUNDING, 0.0
         # Values should start low: from above, a policy loops until they have all counted down.
         self.guessed = 0 if start is None and problem.payoffs[0] < 0 else n
         self.rescues, self.work = 0, 0.0
 
-    def run(self) -> tuple[Floats, bool]:
+    def run(self) -> Offer:
         try:
             settled = self._settle_all()
         except Stopped as stop:
             raise self.job.stopped(str(stop), self._result()) from None
-        return self._result(), settled
+        values = self._result()
+        # Where sweeps alone could not find the values, they would not find the weights either.
+        return Offer(values, settled) if self.rescues else Offer(values, weights=self._weights)
+
+    def _weights(self) -> Iterator[Floats]:
+        """What the values gain if each step earns a few slacks more, where sweeps can tell."""
+        settled, (floors, relative, rounding, _) = self.values.copy(), self.slack
+        self.slack = 4 * floors, 4 * relative, 4 * rounding, 2.0
+        self.job, self.rescues, self.guessed = self.job.aside(), _RESCUES, len(settled)
+        if self._settle_all():
+            weights = np.zeros(self.problem.n_states)
+            weights[self.order] = self.values - settled
+            yield weights
 
     def _result(self) -> Floats:
         values = self.problem.prizes.copy()
@@ -196,9 +206,11 @@ class _Sweeper:
         if self.rescues > _RESCUES:
             return False
         part = self.problem.among(self.order[first:stop], self._result())
-        floors, relative, _ = self.slack
+        floors, relative, *_ = self.slack
         outside = 0, part.n_states - (stop - first)
         start = part.prizes + np.pad(self.values[first:stop], outside)
         slack = Tolerance(np.pad(floors[first:stop], outside, "edge"), relative)
-        self.values[first:stop] = policy_iteration(part, start, slack, self.job)[0][: stop - first]
+        self.values[first:stop] = policy_iteration(part, start, slack, self.job).values[
+            : stop - first
+        ]
         return True

@@ -8,17 +8,16 @@ import scipy.sparse as sp
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.workers import interruptible
 
 
-def linear_program(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def linear_program(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """HiGHS finds the best policy to its own tolerances; that policy is then evaluated to ours."""
     if values is None and (values := least_values(problem, job)) is None:
-        return problem.prizes.copy(), False
+        return Offer(problem.prizes.copy(), settled=False)
     return policy_iteration(problem, values, slack, job.aside(job.activity))
 
 

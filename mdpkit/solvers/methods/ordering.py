@@ -16,24 +16,6 @@ _SAMPLE = 997
 
 def sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     """The free states in order, and the bounds of their strongly connected components."""
-    if not _is_known(problem):
-        problem.orders[:] = [(problem.fixed, *_sweep_order(problem))]
-    return problem.orders[0][1:]
-
-
-def acyclic_order(problem: Problem) -> Ints | None:
-    """The order, if sweeps have already found it and no state can come back to another."""
-    if not _is_known(problem):
-        return None
-    order, bounds = sweep_order(problem)
-    return order if len(bounds) > len(order) else None
-
-
-def _is_known(problem: Problem) -> bool:
-    return bool(problem.orders) and problem.orders[0][0] is problem.fixed
-
-
-def _sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     rows, usable = problem.rows, problem.free_pairs
     near, numbering = together(
         rows.size,
@@ -71,7 +53,7 @@ def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:
     """All states by distance from the sources, or from the richest state of a cut-off component."""
     rows = problem.rows
     far = np.flatnonzero(~near.found)
-    if len(far) < problem.n_states / 16:
+    if np.count_nonzero(~problem.fixed.take(far)) < problem.n_states / 16:
         return np.concatenate([near.order, far.astype(np.int32)])
     best_rewards, _ = problem.arithmetic.best(problem.rewards, rows.offsets)
     far = far[np.argsort(-best_rewards[far], kind="stable")]

@@ -8,6 +8,7 @@ from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.direct import Singular
 from mdpkit.solvers.methods.equations import Equations
+from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.policy_rows import PolicyRows
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer
@@ -16,9 +17,7 @@ _FORCING = 0.1
 _PLAIN_ROUNDS = 10
 
 
-def policy_iteration(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Evaluate a policy that ends, and switch it wherever another action is clearly better."""
     job.using("policy-iteration")
     if values is not None and not np.isfinite(values).all():
@@ -35,7 +34,7 @@ def policy_iteration(
         try:
             values = equations.solve(chain.of(policy), values, slack, leeway)
         except Singular:
-            return values, False
+            return Offer(values, settled=False)
         job.keep(values, policy)
         problem.backup(values, best, greedy, values.max())
         rounding = 8 * EPSILON * (np.abs(values) + np.abs(problem.rewards[greedy]))
@@ -43,9 +42,9 @@ def policy_iteration(
         better = (residuals > 1) & (greedy != policy)
         is_close = equations.are_exact or leeway < 1
         if (is_close and not better.any()) or np.abs(residuals).max() <= 1:
-            return values, True
+            return Offer(values)
         if was_close and is_close and _is_noise(previous, values, slack):
-            return values, False
+            return Offer(values, settled=False)
         # While the policy is still changing, its values need only be roughly right.
         leeway = max(min(leeway / 2, _FORCING * np.abs(residuals).max()) * better.any(), 0.5)
         policy, was_close = np.where(better, greedy, policy), is_close

@@ -12,8 +12,9 @@ Packed: TypeAlias = tuple[Ints, Ints, Ints, Floats, Floats]
 Lanes: TypeAlias = tuple[int, ...]
 """As long as every packed row, or empty if they differ. numba unrolls by a tuple's length."""
 
-Slack: TypeAlias = tuple[Floats, float, float]
-"""A `Tolerance`: its floor by state, its relative part, and the share that rounding takes."""
+Slack: TypeAlias = tuple[Floats, float, float, float]
+"""A `Tolerance` (its floor by state, its relative part, and the share that rounding takes), and how
+many times that each step earns as a bonus."""
 
 History: TypeAlias = tuple[Floats, Floats, Floats]
 """By state: where this round started, where the last one ended, and how far that one moved."""
@@ -158,9 +159,11 @@ def _improve(
             q = _worth(packed, lanes, values, pair)
             choice = pair if q > best else choice
             best = max(best, q)
-        move = abs(best - values[state]) / _allowed(slack, state, best)
+        allowed = _allowed(slack, state, values[state])
+        bonus = slack[3] * allowed
+        move = abs(best + bonus - values[state]) / allowed
         moved, worst = min(moved, state if move > 1 else stop), max(worst, move)
-        values[state], own_rewards[np.uint64(state - first)] = best, rewards[choice]
+        values[state], own_rewards[np.uint64(state - first)] = best + bonus, rewards[choice] + bonus
         start, count = _entries(packed, lanes, choice)
         for lane in range(count):
             own_indices[np.uint64(end + lane)] = indices[np.uint64(start + lane)]
@@ -189,7 +192,7 @@ def _extrapolate(
 
 
 def _allowed(slack: Slack, state: int, value: float) -> float:
-    floors, relative, rounding = slack
+    floors, relative, rounding, _ = slack
     return max(float(floors[state]), relative * min(abs(value), 1.0), rounding * abs(value))
 
 

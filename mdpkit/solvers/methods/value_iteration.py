@@ -8,6 +8,7 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.bellman.rows import Sweep
 from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_rows import PolicyRows
 from mdpkit.solvers.problem import Problem
@@ -24,16 +25,14 @@ _FORCING = 0.1
 """The share of a backup's residual that sweeps may leave, while the policy is still changing."""
 
 
-def value_iteration(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def value_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     job.using("value-iteration")
     return _Iteration(problem, values, slack, job).run(0, _patience(problem, _HOPELESS_BACKUPS))
 
 
 def modified_policy_iteration(
     problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+) -> Offer:
     job.using("modified-policy-iteration")
     sweeps = 8 * _sweeps_per_backup(problem) + 8
     return _Iteration(problem, values, slack, job).run(
@@ -41,19 +40,17 @@ def modified_policy_iteration(
     )
 
 
-def quick_mixing(
-    problem: Problem, values: Floats | None, slack: Tolerance, job: Job
-) -> tuple[Floats, bool]:
+def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Modified policy iteration, for as long as its policies' sweeps converge quickly."""
     iteration, ratio = _Iteration(problem, values, slack, job), _sweeps_per_backup(problem)
 
     def is_hopeless(pace: Pace) -> bool:
         return pace.rounds > _QUICK_BACKUPS / 4 or iteration.sweeps_left > _QUICK_BACKUPS * ratio
 
-    values, settled = iteration.run(8 * ratio + 8, is_hopeless)
-    if settled:
+    offer = iteration.run(8 * ratio + 8, is_hopeless)
+    if offer.settled:
         job.using("modified-policy-iteration")
-    return values, settled
+    return offer
 
 
 def _patience(problem: Problem, rounds: int) -> Callable[[Pace], bool]:
@@ -76,7 +73,7 @@ class _Iteration:
         self.ceiling = self.values.max()
         self.sweeps_left = 0.0
 
-    def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> tuple[Floats, bool]:
+    def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
         pace, rows = Pace(), PolicyRows(self.problem) if sweeps else None
         while True:
@@ -86,17 +83,17 @@ class _Iteration:
             self.job.keep(self.values, self.policy)
             factor = self._settle(sweep)
             if factor <= 1:
-                return self.values, True
+                return Offer(self.values)
             pace.record(factor)
             if np.isnan(factor) or is_hopeless(pace):
-                return self.values, False
+                return Offer(self.values, settled=False)
             self._damp()
             if rows:
                 changed = np.count_nonzero(before != self.policy) / len(self.policy)
                 goal = factor * min(_FORCING, changed) if pace.rounds > 1 else factor * _FORCING
                 sweep = self._follow(rows.of(self.policy), sweeps, max(goal, 0.5))
                 if not changed and self._settle(sweep) <= 1:
-                    return self.values, True
+                    return Offer(self.values)
 
     def _backup(self, problem: Problem) -> Sweep:
         sweep = problem.backup(self.values, self.previous, self.policy, self.ceiling)

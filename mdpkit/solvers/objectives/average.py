@@ -102,7 +102,7 @@ def _best_way(
     beyond = replace(problem, rewards=problem.rewards - rows.by_pair(answer.values) - tolls)
     beyond, pairs = beyond.keeping(np.flatnonzero(answer.choices))
     slack = Tolerance(job.tol * scale * 1e-5)
-    bias = improve(beyond, None, slack, job.aside("finding the bias"))
+    bias = improve(beyond, None, slack, job.aside("finding the bias")).values
     best, _ = beyond.greedy(bias)
     q = beyond.rewards + beyond.rows.matrix @ bias
     ties = q >= beyond.rows.by_pair(best - slack.at(best))

@@ -95,7 +95,7 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
         slack, failure = job.tol / 8 * size, None
         discounted = replace(problem, rewards=centred, discount=1 - leak)
         try:
-            step = improve(discounted, start, Tolerance(slack), job)
+            step = improve(discounted, start, Tolerance(slack), job).values
         except Stopped as stop:
             step, failure = 0 * bias if stop.values is None else stop.values, str(stop)
         if polished := not failure and is_worth_polishing(discounted, step, job):

@@ -11,8 +11,10 @@ import numpy as np
 
 from mdpkit.core.rows import members
 from mdpkit.core.types import Mask
+from mdpkit.solvers.accuracy import excess
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.cycles import NoLimit, classify_cycles, solve_balanced
+from mdpkit.solvers.objectives.upstream import back_up, upstream_states
 from mdpkit.solvers.problem import Answer, Problem
 from mdpkit.solvers.structure.components import end_components
 from mdpkit.solvers.structure.merging import merge
@@ -27,12 +29,33 @@ Step = Callable[[Problem, Job], Answer]
 def solve_sum(problem: Problem, job: Job) -> Answer:
     """The expected sum of rewards, discounted or not."""
     then = _total if problem.discount == 1 else solve_transient
-    return _without_worthless(problem, job, partial(_compactly, then=then))
+    rest = partial(_without_worthless, then=partial(_compactly, then=then))
+    return _without_upstream(problem, job, rest)
 
 
 def solve_reach(problem: Problem, job: Job) -> Answer:
     """The best chance of a prize. There are no rewards, and all prizes are 1 or all are -1."""
-    return _without_worthless(problem, job, _without_sure)
+    return _without_upstream(problem, job, partial(_without_worthless, then=_without_sure))
+
+
+def _without_upstream(problem: Problem, job: Job, then: Step) -> Answer:
+    """Where much of a large model lies before any cycle, solve the rest and back that up."""
+    may_end = problem.n_free < problem.n_states or problem.discount == 1
+    if not (job.method == "auto" and problem.large and may_end):
+        return then(problem, job)
+    order = upstream_states(problem)
+    if len(order) <= problem.n_free / 8:
+        return then(problem, job)
+    is_upstream = np.zeros(problem.n_states, bool)
+    is_upstream[order] = True
+    answer = _compactly(problem.fixing(is_upstream), job, then)
+    if np.isfinite(answer.values).all():
+        answer = back_up(problem, order, answer)
+        if answer.failure or excess(problem, answer.values, answer.errors, job.tol) <= 1:
+            job.using("backward induction")
+            return answer
+    # Infinities, and rounding that piles up along the way, need the whole analysis.
+    return then(problem, job)
 
 
 def _settled(
@@ -65,7 +88,9 @@ def _without_sure(problem: Problem, job: Job) -> Answer:
 
 def _compactly(problem: Problem, job: Job, then: Step) -> Answer:
     """Where the graph has settled most states of a large model, solve a copy of the others."""
-    if not (problem.large and 0 < problem.n_free < problem.n_states / 2):
+    if problem.n_free == 0:
+        return solve_transient(problem, job)
+    if not (problem.large and problem.n_free < problem.n_states / 2):
         return then(problem, job)
     states = np.flatnonzero(~problem.fixed).astype(np.int32)
     pairs = members(problem.rows.offsets, states)

@@ -1,11 +1,22 @@
 """Graph searches in linear time, as loops for `run_loop`."""
 
-from mdpkit.core.types import Ints, Mask
+from mdpkit.core.types import Floats, Ints, Mask
 
 Graph = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 """The `offsets`, `indptr`, `indices`, `owners` and two arrays of `predecessors` of some rows."""
 
+NEVER = 2**31 - 1
+"""The level of a state that a search does not find."""
+
 _FINISHED = 2**31 - 1
+
+_LEVEL = 1e-6
+"""Mean levels that differ by less are the same."""
+
+
+def count_usable(owners: Ints, usable: Mask, counts: Ints) -> None:
+    for pair in range(len(usable)):
+        counts[owners[pair]] += usable[pair]
 
 
 def attract(
@@ -25,10 +36,8 @@ def attract(
     """
     head = size = 0
     for state in range(len(needed)):
-        if needed[state] == 0:
-            queue[size] = state
-            levels[state] = 0
-            size += 1
+        queue[size], levels[state] = state, NEVER if needed[state] else 0
+        size += needed[state] == 0
     while head < size:
         member = queue[head]
         head += 1
@@ -44,6 +53,35 @@ def attract(
                     size += 1
                 needed[state] = max(needed[state], 1) - 1
     return size
+
+
+def nearest(
+    rows: tuple[Ints, Ints, Ints, Floats],
+    usable: Mask,
+    levels: Ints,
+    far: int,
+    via: Ints,
+    choices: Mask,
+) -> None:
+    """Choose for each state the first usable pair that lowers its level most, on average.
+
+    No level counts as above `far`. Where no pair lowers it, the one in `via` has a chance to.
+    """
+    offsets, indptr, indices, data = rows
+    for state in range(len(levels)):
+        if levels[state] == 0:
+            continue
+        least, choice = far + 1.0, offsets[state]
+        for pair in range(offsets[state], offsets[state + 1]):
+            if usable[pair]:
+                mean = 0.0
+                for entry in range(indptr[pair], indptr[pair + 1]):
+                    mean += data[entry] * min(levels[indices[entry]], far)
+                if mean < least - _LEVEL:
+                    least, choice = mean, pair
+        if levels[state] < far and least > levels[state] - _LEVEL:
+            choice = via[state]
+        choices[choice] = usable[choice]
 
 
 def tarjan(

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdpkit.core.types import Ints, Mask
+from mdpkit.solvers.bellman import arithmetic
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.running import run_over
@@ -18,7 +19,7 @@ _RUNG = 100
 
 
 class Search(NamedTuple):
-    """The states found, in order; by state, the fewest steps (-1 if not found) and a first pair."""
+    """The states found, in order; by state, the fewest steps (or `NEVER`) and a first pair."""
 
     order: Ints
     levels: Ints
@@ -26,7 +27,7 @@ class Search(NamedTuple):
 
     @property
     def found(self) -> Mask:
-        return self.levels >= 0
+        return self.levels < loops.NEVER
 
 
 _last_searches: WeakKeyDictionary[Rows, tuple[Mask, Mask, Search]] = WeakKeyDictionary()
@@ -34,12 +35,11 @@ _last_searches: WeakKeyDictionary[Rows, tuple[Mask, Mask, Search]] = WeakKeyDict
 
 
 def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
-    queue, via = np.empty(rows.n_states, np.int32), np.zeros(rows.n_states, np.int32)
-    levels = np.full(rows.n_states, -1, np.int32)
-    size = 0
-    if not needed.all():
-        graph = *rows.predecessors, rows.owners
-        size = run_over(loops.attract, rows, *graph, usable, needed, queue, via, levels)
+    queue, via, levels = np.empty((3, rows.n_states), np.int32)
+    if needed.all():
+        return Search(queue[:0], np.full_like(levels, loops.NEVER), via)
+    graph = *rows.predecessors, rows.owners
+    size = run_over(loops.attract, rows, *graph, usable, needed, queue, via, levels)
     return Search(queue[:size], levels, via)
 
 
@@ -54,10 +54,9 @@ def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
 
 def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:
     """The usable pairs after which one can surely keep to usable ones, for ever or to a haven."""
-    needed = np.bincount(rows.owners.compress(usable), minlength=rows.n_states).astype(np.int32)
-    if havens is not None:
-        needed += havens
+    needed = np.zeros(rows.n_states, np.int32) if havens is None else havens.astype(np.int32)
     usable = usable.copy()
+    run_over(loops.count_usable, rows, rows.owners, usable, needed)
     _attract(rows, usable, needed)
     return usable
 
@@ -101,25 +100,15 @@ def steer(problem: Problem, targets: Mask, usable: Mask) -> Mask:
     rows = problem.rows
     if not usable.any():
         return usable
-    if np.count_nonzero(usable) == np.count_nonzero(rows.states_of(usable)):
-        return usable & ~rows.by_pair(targets)
-    _, levels, via = search(rows, targets, usable)
-    distances = np.where(levels < 0, levels.max() + 1.0, levels)
-    gains = np.round(rows.by_pair(distances) - rows.matrix @ distances, 6)
-    best_gains, pairs = problem.arithmetic.best(np.where(usable, gains, -np.inf), rows.offsets)
-    pairs = np.where((best_gains <= 0) & (levels > 0), via, pairs)
-    return rows.mask(pairs[~targets]) & usable
+    order, levels, via = search(rows, targets, usable)
+    far, choices = int(levels[order[-1]]) + 1 if len(order) else 1, rows.no_pairs()
+    run_over(loops.nearest, rows, rows.arrays, usable.copy(), levels, far, via, choices)
+    return choices
 
 
 def first_choices(rows: Rows, choices: Mask) -> Ints:
     """The policy that takes each state's first choice, or its first pair if it has none."""
-    policy, pairs = rows.offsets[:-1].copy(), np.flatnonzero(choices)
-    if len(pairs) == rows.n_states and (pairs >= policy).all() and (pairs < rows.offsets[1:]).all():
-        return pairs.astype(np.int32)
-    states = rows.owners[pairs]
-    is_first = np.diff(states, prepend=-1) > 0
-    policy[states.compress(is_first)] = pairs.compress(is_first)
-    return policy
+    return arithmetic(rows.large).best(choices.astype(float), rows.offsets)[1]
 
 
 def ending(problem: Problem, policy: Ints) -> Ints:

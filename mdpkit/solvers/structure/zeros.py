@@ -13,11 +13,12 @@ from mdpkit.solvers.structure.reachability import confined, search
 
 def worthless_pairs(problem: Problem) -> Mask:
     """The pairs that keep the value of a free state at exactly 0; none, if signs are mixed."""
-    rows, none = problem.rows, np.zeros(problem.rows.n_pairs, bool)
+    rows, none = problem.rows, problem.rows.no_pairs()
     if not problem.sign:
         return none
-    best_rewards, _ = problem.arithmetic.best(problem.rewards, rows.offsets)
-    idle: Mask = (best_rewards == 0) & ~problem.fixed
+    idle: Mask = ~problem.fixed
+    if problem.rewards.any():
+        idle &= problem.arithmetic.best(problem.rewards, rows.offsets)[0] == 0
     if problem.discount == 0:
         return rows.mask(np.flatnonzero(problem.rewards == 0)) & rows.by_pair(idle)
     unpaid = problem.fixed & (problem.prizes == 0)
