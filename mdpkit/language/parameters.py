@@ -18,7 +18,7 @@ from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
 from mdpkit.language import program as core
 from mdpkit.language.running import budget
 from mdpkit.language.running.arithmetic import natural, number, truth
-from mdpkit.language.running.constructors import pack
+from mdpkit.language.running.constructors import list_of, pack
 from mdpkit.language.running.values import Lists, Value, name
 from mdpkit.language.running.world import World
 
@@ -127,7 +127,10 @@ def _value(value: Any, program: core.Program) -> Value:
     if hasattr(value, "__array__"):
         return _array(np.asarray(value), program)
     limits.ITEMS.check(length_hint(value), "this list")
-    return tuple(_value(item, program) for item in value)
+    items = list(value)
+    if all(type(item) in (int, float) and abs(item) < 2**63 for item in items):
+        return list_of(items)
+    return tuple(_value(item, program) for item in items)
 
 
 def _array(array: Any, program: core.Program) -> Value:

@@ -145,3 +145,10 @@ def test_parse_constant(text, value):
 def test_a_bad_constant_names_its_origin(text):
     with pytest.raises(mdpkit.ModelError, match="--set p:1:"):
         parse_constant(text, "--set p")
+
+
+@pytest.mark.parametrize("items", ["1, -2, 3", "1.5, -2e3, 3.0", "1, -2.5, 10E-1"])
+@pytest.mark.parametrize("end", ["", ",\n", ", 1/2", ", 1e300"])
+def test_a_long_list_of_numbers_keeps_the_type_of_each(items, end):
+    text = "[" + ",\n ".join([items] * 9) + end + "]"
+    assert repr(parse_constant(text, "xs")) == repr(eval(text))

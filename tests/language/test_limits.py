@@ -92,3 +92,9 @@ def test_running_out_of_memory_is_a_limit(monkeypatch):
 def test_the_manual_states_each_limit(limit):
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
     assert f"| {limit.default:,} | `{limit.variable}` |" in page
+
+
+def test_each_outcome_of_a_long_chance_counts_once(monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_OPERATIONS", "2000")
+    arms = "; ".join(f"1/200: x = {k}" for k in range(200))
+    assert compiled(f"var x: 0..199 = 0; action go {{ chance {{ {arms} }} }}").n_states == 200

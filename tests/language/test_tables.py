@@ -158,6 +158,7 @@ def test_a_large_table(from_csv):
         "[10, 20][2 ** ({k} - 1) if {k} == 1 else 0 * round(2 ** (1 - {k}))]",
         "[10, 20][1 if {k} < 3 else floor(0.5)] + len([0] * {k})",
         "sum(i for i in range(1, {k}))",
+        "sum([" + "{k}, " * 20 + "])",
     ],
 )
 def test_cells_that_differ_in_their_numbers_mean_what_each_does_alone(from_csv, cell):

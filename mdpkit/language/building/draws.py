@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdpkit import limits
-from mdpkit.core.rows import offsets_of, owners
+from mdpkit.core.rows import EPSILON, offsets_of, owners
 from mdpkit.core.types import Floats, Ints
 from mdpkit.language import program as core
 from mdpkit.language.running import budget
@@ -93,14 +93,17 @@ def _draws(step: core.Step, rest: core.Block, run: Run) -> Draws:
     )
     groups = group([origins, keys, *columns_of(earned)], size)
     firsts = groups.firsts
-    return Draws(
-        run.rewards,
-        run.turnover,
-        np.bincount(origins.take(firsts), minlength=run.rows.size),
-        keys.take(firsts),
-        np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE),
-        column(earned, size).take(firsts) if run.itemized else np.zeros(0),
-    )
+    lengths = np.bincount(origins.take(firsts), minlength=run.rows.size)
+    chances = _whole(np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE), lengths)
+    earned = column(earned, size).take(firsts) if run.itemized else np.zeros(0)
+    return Draws(run.rewards, run.turnover, lengths, keys.take(firsts), chances, earned)
+
+
+def _whole(chances: Floats, lengths: Ints) -> Floats:
+    """What `core.rows.remove_rounding` does to a matrix, before any pair copies the draw."""
+    sums = np.add.reduceat(chances, np.cumsum(lengths) - lengths)
+    is_off = abs(sums - 1) > lengths * EPSILON
+    return chances / np.where(is_off, sums, 1).repeat(lengths) if is_off.any() else chances
 
 
 def _to_the_end(step: core.Step, rest: core.Block, run: Run) -> Rows:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mdpkit import limits
-from mdpkit.core.rows import members, offsets_of, remove_rounding, row_sums
+from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.language.building.draws import Draws
 from mdpkit.language.building.labels import Labels
@@ -62,15 +63,12 @@ class Piece(NamedTuple):
         is_shared = len(keys) > 1 and lengths.sum() > 2 * len(draws.targets)
         budget.current().claim(limits.OUTCOMES, lengths.sum() / (8 if is_shared else 1), "one step")
         successors, targets = factorize(draws.targets)
-        pattern, shape = (targets, offsets_of(draws.lengths)), (len(draws.lengths), len(successors))
-        by_draw = sp.csr_array((draws.chances, *pattern), shape)
-        remove_rounding(by_draw, row_sums(by_draw))
-        by_pair = by_draw[numbers]
         rewards = np.concatenate([step.rewards for step in steps]).take(order)
+        by_pair = partial(_rows, offsets_of(draws.lengths), numbers, targets)
         earned = None
         if len(draws.earned):
-            after = sp.csr_array((draws.earned, *pattern), shape)[numbers].data
-            earned = arithmetic.add(np.repeat(rewards, lengths), after)
+            earned = arithmetic.add(np.repeat(rewards, lengths), by_pair(draws.earned)[1])
+        targets, chances = by_pair(draws.chances)
         return cls(
             keys,
             terminal,
@@ -78,10 +76,10 @@ class Piece(NamedTuple):
             codes.astype(np.min_scalar_type(sum(each.size for each in labels))).take(order),
             labels,
             rewards,
-            by_pair.indptr,
-            by_pair.indices,
+            offsets_of(lengths),
+            targets,
             successors,
-            by_pair.data,
+            chances,
             earned,
             bool(draws.turnover.any()),
         )
@@ -109,6 +107,15 @@ class Piece(NamedTuple):
             successors=self.successors[used],
             chances=self.chances.take(entries),
         )
+
+
+def _rows(indptr: Ints, rows: Ints, targets: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """The entries of these rows. SciPy copies whole rows at a time, but is slow to set out."""
+    if len(targets) + len(rows) < 2000:
+        entries = members(indptr, rows)
+        return targets.take(entries), values.take(entries)
+    chosen = sp.csr_array((values, targets, indptr))[rows]
+    return chosen.indices, chosen.data
 
 
 def _renumbered(numbers: Sequence[Ints], counts: Sequence[int]) -> Ints:

@@ -15,6 +15,7 @@ from mdpkit.language.lowering import queries
 from mdpkit.language.lowering.liveness import reads
 from mdpkit.language.lowering.scope import Locals, Scope, is_integer, n_arguments
 from mdpkit.language.reading import tree
+from mdpkit.language.running.constructors import list_of
 from mdpkit.language.running.functions import FUNCTIONS
 from mdpkit.language.source import Place
 
@@ -135,6 +136,8 @@ class Expressions:
         match node:
             case tree.Number(at, value):
                 return literal(at, value)
+            case tree.Numbers(at, values):
+                return core.Literal(at, list_of(values))
             case tree.Name():
                 return self._name(node, names)
             case tree.Quoted(at, text) if text in self.scope.symbols or is_integer(text):

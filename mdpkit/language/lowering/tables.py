@@ -101,7 +101,7 @@ class Table:
         return apply(at, "code", core.Literal(at, self._domain), core.Slot(at, "state"))
 
     def _list(self, pool: Any) -> core.Literal:
-        return core.Literal(self._at, Lists(pool, np.int64(0), np.int64(len(pool))))
+        return core.Literal(self._at, Lists.whole(pool))
 
     def _item(self, pool: Any, index: core.Expression) -> core.Expression:
         return apply(self._at, "index", self._list(pool), index)

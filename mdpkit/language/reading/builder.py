@@ -212,6 +212,11 @@ class Builder(Transformer[Any, Any]):
             raise token.at.error("this number would overflow", help="reals end at about 1e308")
         return tree.Number(token.at, int(digits) if digits.isdecimal() else float(digits))
 
+    def numbers(self, token: Token) -> tree.Numbers:
+        texts = token.text[1:-1].replace(",", " ").split()
+        values = [int(text) if text.lstrip("-").isdecimal() else float(text) for text in texts]
+        return tree.Numbers(token.at, values)
+
     def truth(self, token: Token) -> tree.Number:
         return tree.Number(token.at, token.text.lower() == "true")
 

@@ -20,8 +20,11 @@ Cell: TypeAlias = float | Place
 Parse: TypeAlias = Callable[[Place, Mapping[int, str]], Expression]
 """As `parser.parse_expression`."""
 
+SAFE_NUMBER = r"[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
+"""A literal that cannot overflow."""
+
 _PLAIN = r"([-+]?(?:[0-9]*\.)?[0-9]+(?:[eE][-+]?[0-9]+)?)(?: */ *([1-9][0-9]{0,14}))?"
-_BLANK = r"(?<![\w.])(?<![0-9][eE][-+])([0-9]{1,18}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?)(?![\w.])"
+_BLANK = rf"(?<![\w.])(?<![0-9][eE][-+])({SAFE_NUMBER})(?![\w.])"
 
 
 def plain_number(text: str) -> float | None:

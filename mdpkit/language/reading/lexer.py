@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 from mdpkit import limits
+from mdpkit.language.reading.cells import SAFE_NUMBER
 from mdpkit.language.reading.inline_tables import PLAIN_ROWS
 from mdpkit.language.source import Place
 
@@ -15,6 +16,7 @@ RESERVED = frozenset(
     ("if", "else", "for", "while", "and", "or", "not", "in", "true", "false", "True", "False")
 )
 
+_NUMBERS = rf"(?P<NUMBERS>\[(?:\s*-?{SAFE_NUMBER}\s*(?:,|(?=\]))){{16,}}+\s*\])"
 _GOES_ON = re.compile(r"\{|else\b(?!\s*:)")
 _ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
 
@@ -44,14 +46,22 @@ class Vocabulary:
 
 
 class Lexer:
-    """The tokens of one place. `statement` and `open` say where it is, for a syntax error."""
+    """The tokens of one place. `statement` and `open` say where it is, for a syntax error.
+
+    A number that starts at one of the positions in `blanks` is read as the name given there.
+    """
 
     def __init__(
-        self, vocabulary: Vocabulary, place: Place, expected: Callable[[], Container[str]]
+        self,
+        vocabulary: Vocabulary,
+        place: Place,
+        expected: Callable[[], Container[str]],
+        blanks: Mapping[int, str],
     ) -> None:
         self._vocabulary = vocabulary
         self._place = place
         self._expected = expected
+        self._blanks = blanks
         self._hides = cache(self._is_procedure)
         self._in_table = False
         self._brackets = 0
@@ -72,6 +82,8 @@ class Lexer:
             if match[kind] == "}":
                 yield from self._end_statement(at)
             token = Token(self._type(kind, match[kind], at), match[kind], at)
+            if kind == "NUMBER" and at.start in self._blanks:
+                token = Token("NAME", self._blanks[at.start], at)
             opens_block = token.text == "{" and "NUMBER" not in self._expected()
             yield token
             self._note(token, opens_block)
@@ -83,8 +95,12 @@ class Lexer:
     def _match(self, position: int) -> re.Match[str] | None:
         text, end = self._place.source.text, self._place.end
         at_row = self._in_table and not self.statement
-        rows = re.compile(PLAIN_ROWS).match(text, position, end) if at_row else None
-        return rows or self._vocabulary.pattern.match(text, position, end)
+        if at_row and (rows := re.compile(PLAIN_ROWS).match(text, position, end)):
+            return rows
+        match = self._vocabulary.pattern.match(text, position, end)
+        if match and match["SIGN"] == "[" and not self._blanks and "NUMBERS" in self._expected():
+            return re.compile(_NUMBERS).match(text, match.start("SIGN"), end) or match
+        return match
 
     def _goes_on(self, position: int) -> bool:
         if not self.statement or self._brackets or self.statement[-1].text == ":":

@@ -12,7 +12,7 @@ import lark
 from mdpkit.errors import Diagnostic, ModelError
 from mdpkit.language.reading import tree
 from mdpkit.language.reading.builder import Builder
-from mdpkit.language.reading.lexer import Lexer, Token, Vocabulary
+from mdpkit.language.reading.lexer import Lexer, Vocabulary
 from mdpkit.language.source import Place, Source
 from mdpkit.resources import GRAMMARS
 
@@ -39,7 +39,7 @@ def parse_model(source: Source) -> tuple[tree.Declaration, ...]:
 
 
 def parse_expression(place: Place, blanks: Mapping[int, str] = {}) -> tree.Expression:
-    """A number that starts at one of the positions in `blanks` is read as the name given there."""
+    """`blanks` turns some numbers into names; see `Lexer`."""
     return cast(tree.Expression, _parse(place, "lone_expression", blanks))
 
 
@@ -55,10 +55,8 @@ class _SyntaxError(ModelError):
 def _parse(place: Place, start: str, blanks: Mapping[int, str] = {}) -> Any:
     grammar, vocabulary = _grammar()
     parser = grammar.parse_interactive(start=start)
-    lexer = Lexer(vocabulary, place, parser.choices)
+    lexer = Lexer(vocabulary, place, parser.choices, blanks)
     for token in lexer:
-        if token.type == "NUMBER" and token.at.start in blanks:
-            token = Token("NAME", blanks[token.at.start], token.at)
         try:
             result = parser.feed_token(cast(lark.Token, token))
         except lark.UnexpectedToken:

@@ -16,6 +16,13 @@ class Number(NamedTuple):
     value: bool | int | float
 
 
+class Numbers(NamedTuple):
+    """A long list of plain numbers."""
+
+    at: Place
+    values: list[int | float]
+
+
 class Name(NamedTuple):
     at: Place
     text: str
@@ -63,7 +70,7 @@ class Comprehension(NamedTuple):
     clauses: tuple[Clause, ...]
 
 
-Expression: TypeAlias = Number | Name | Quoted | Operation | Call | Comprehension
+Expression: TypeAlias = Number | Numbers | Name | Quoted | Operation | Call | Comprehension
 
 # Statements
 

@@ -39,8 +39,7 @@ class Board:
 
     def marked(self, tiles: tuple[Value, ...]) -> Lists:
         """`row * width + col` of each cell that is one of `tiles`."""
-        cells = np.flatnonzero(np.isin(self.cells, tiles))
-        return Lists(cells, np.int64(0), np.int64(len(cells)))
+        return Lists.whole(np.flatnonzero(np.isin(self.cells, tiles)))
 
 
 def _scaled(cells: Ints, scale: Value) -> Ints:

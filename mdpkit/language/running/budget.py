@@ -58,10 +58,14 @@ class Budget:
 
     def claim(self, limit: limits.Limit, count: float, subject: str) -> None:
         """Ask before making `count` rows."""
+        self.hold(limit, count, subject)
+        self.spend(int(count))
+
+    def hold(self, limit: limits.Limit, count: float, subject: str) -> None:
+        """Ask before keeping `count` rows, whose making has been paid for."""
         if count > self._ceiling(limit, _WIDEST_BATCH):
             raise TooLarge(limit, subject)
         self._widest = max(self._widest, int(count))
-        self.spend(int(count))
 
     def spend(self, operations: int) -> None:
         self._operations += operations

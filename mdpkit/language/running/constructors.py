@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
 from typing import Any
 
@@ -93,6 +93,13 @@ def _itemwise(count: int, items: Iterable[Value]) -> tuple[Value, ...]:
     if count > limits.TERMS.value:
         raise TooLarge(limits.TERMS, "this list")
     return tuple(islice(items, count))
+
+
+def list_of(numbers: Sequence[int | float]) -> Value:
+    """Python's numbers, which fit in 64 bits, as a constant list."""
+    if len(set(map(type, numbers))) == 1:
+        return Lists.whole(np.array(numbers))
+    return tuple(np.int64(each) if type(each) is int else np.float64(each) for each in numbers)
 
 
 def pack(value: Value) -> Value:

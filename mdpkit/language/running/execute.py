@@ -141,7 +141,7 @@ class Run:
             part = rows.bind({WEIGHT: rows[WEIGHT] * chance}).where(chance > 0)
             parts.append(self.block(body, part))
             count += parts[-1].size
-            self._budget.claim(limits.OUTCOMES, count, "one step")
+            self._budget.hold(limits.OUTCOMES, count, "one step")
         return rows.join(parts, (*node.keep, *self._always))
 
     def _while(self, node: core.While, rows: Rows) -> Rows:
@@ -152,7 +152,7 @@ class Run:
             if (leaving := left.where(~goes_on)).size:
                 done.append(leaving.only((*node.keep, *self._always)))
                 count += leaving.size
-                self._budget.claim(limits.OUTCOMES, count, "one step")
+                self._budget.hold(limits.OUTCOMES, count, "one step")
             if (left := left.where(goes_on)).size:
                 if (rounds_left := rounds_left - 1) < 0:
                     raise TooLarge(limits.WHILE_ROUNDS, "this `while` can go on and on: it")

@@ -43,6 +43,11 @@ class Lists:
             return cls(pool, np.int64(0), np.int64(lengths[0]))
         return cls(pool, np.cumsum(lengths) - lengths, lengths)
 
+    @classmethod
+    def whole(cls, pool: Any) -> Lists:
+        """A column, as the same list in all rows."""
+        return cls(pool, np.int64(0), np.int64(len(pool)))
+
     def items(self, positions: Value) -> Value:
         return positions if self.pool is None else take(self.pool, positions)
 
