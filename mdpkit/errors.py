@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -122,6 +122,18 @@ class SolveError(MdpError):
 def counted(number: int, noun: str) -> str:
     """As in "1 state" and "2,000 states"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(words: Sequence[str], most: int = 8) -> str:
+    """As in "a, b, c, ..."."""
+    return ", ".join(words[:most]) + ", ..." * (len(words) > most)
+
+
+def unknown(kind: str, name: object, known: Collection[str]) -> Diagnostic:
+    """That there is no `kind` of this name, with the nearest one or else all that there are."""
+    listing = f"the {kind}s are {', '.join(known)}" if known else None
+    hint = did_you_mean(str(name), known) or listing
+    return Diagnostic(f"there is no {kind} `{name}`", help=hint)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:

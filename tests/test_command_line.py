@@ -107,7 +107,7 @@ def test_a_wrong_call_says_what_to_write(command, arguments, words):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_is_listed_with_its_own_help(command, name):
     status, out, _ = command(name, "--help")
-    summary, listing = out.split("\n")[2][:40], command("--help")[1]
+    summary, listing = out.split("\n")[2][:30], command("--help")[1]
     assert status == 0
     assert [line.split()[0] for line in listing.splitlines() if summary in line] == [name]
 

@@ -150,3 +150,72 @@ def test_states_are_found_by_name_and_back():
         mdp.index(point=12, ace=False, showing=3)
     with pytest.raises(MdpError, match=r"no state \(points=40"):
         mdp.index(points=40, ace=False, showing=3)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_rows_in_any_order_are_stored_by_state_and_the_callers_stay_theirs(seed):
+    rng = np.random.default_rng(seed)
+    terminal = rng.random(4) < 0.4
+    states = np.repeat(range(4), rng.choice([0, 1, 1, 1, 2], 4) + 2 * ~terminal)
+    states = rng.permutation(states) if seed % 2 else states
+    rows = np.eye(4)[rng.integers(4, size=(len(states), 1 + seed % 3 // 2))].mean(axis=1)
+    given, rewards = sp.csr_array(rows), rng.random(len(states))
+    mdp = MDP.from_pairs(given, rewards, states, objective=GOAL, terminal=terminal)
+    for s in range(4):
+        expected = (
+            (np.eye(4)[[s]], [0]) if terminal[s] else (rows[states == s], rewards[states == s])
+        )
+        assert np.array_equal(mdp.transitions[mdp.pairs(s)].toarray(), expected[0])
+        assert np.array_equal(mdp.rewards[mdp.pairs(s)], expected[1])
+    assert np.array_equal(given.toarray(), rows)
+    assert not np.shares_memory(given.data, mdp.transitions.data)
+
+
+def test_the_matrix_of_a_lone_action_is_copied():
+    given = sp.csr_array(np.eye(3)[[1, 2, 0]])
+    MDP.from_arrays([given], np.zeros(3), objective=GOAL, terminal=[2])
+    assert given.indices.tolist() == [1, 2, 0]
+    assert given.data.flags.writeable
+
+
+def test_the_predecessor_graph_is_the_one_that_networkx_would_build():
+    import networkx as nx
+
+    graph, expected = MDP.from_arrays(P, R, objective=GOAL).predecessor_graph(), nx.MultiDiGraph()
+    for a, s, following in np.argwhere(P).tolist():
+        expected.add_edge(following, s, a, action=str(a), probability=P[a, s, following])
+    for each in graph, expected:
+        each.remove_edge(2, 1, 0)
+    assert (graph.succ, graph.pred) == (expected.succ, expected.pred)
+
+
+def test_an_objective_in_words_is_pointed_to_load():
+    with pytest.raises(MdpError, match=r"load\(path, objective='maximize average'\)"):
+        MDP.from_arrays(P, R, objective=GOAL).with_objective("maximize average")
+
+
+def test_a_message_quotes_a_name_that_is_no_identifier():
+    mdp = mdpkit.loads('table { "a, b" go -> c; c go -> c }; maximize total')
+    assert [mdp.names.describe(state) for state in (0, 1)] == ['(state="a, b")', "(state=c)"]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda _: MDP.from_arrays(P, R, objective=GOAL, start=[0, [1]]), "rows of start"),
+        (lambda _: MDP.from_pairs(ROWS, R.ravel(), STATES, objective=GOAL, actions=2), "a label"),
+        (lambda mdp: mdp.with_objective(Total(minimize="no")), "True or False"),
+        (lambda _: Discounted(10**400), "from 0 to 1"),
+        (lambda mdp: mdpkit.formats.export(mdp, None), "path of a file"),
+        (lambda mdp: mdpkit.formats.write_csv("a.csv", mdpkit.solve(mdp)), "columns"),
+        (lambda _: mdpkit.formats.write_csv("a.csv", {"a": R[0], "b": STATES}), "one length"),
+        (lambda mdp: mdpkit.plot.save(mdpkit.solve(mdp), "a.png"), "expected a picture"),
+        (lambda mdp: mdpkit.plot.values(mdpkit.solve(mdp), limits=5), "low and the high"),
+        (lambda mdp: mdpkit.plot.values(mdpkit.solve(mdp), where="state"), "fixes variables"),
+        (lambda mdp: mdpkit.plot.convergence([mdpkit.solve(mdp)]), "each as an argument"),
+        (lambda mdp: mdpkit.testing.policies(mdpkit.solve(mdp)), "expected an MDP"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_explained(call, words):
+    with pytest.raises(MdpError, match=words):
+        call(MDP.from_arrays(P, R, objective=GOAL))

@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from mdpkit.cli.terminal import INTERRUPTED, progress_bar
-from mdpkit.errors import LimitError, MdpError, did_you_mean
+from mdpkit.errors import LimitError, MdpError, unknown
 
 COMMANDS = (
     *("solve", "check", "simulate", "learn", "verify", "sweep"),
@@ -26,8 +26,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
-            hint = did_you_mean(cmd_name, COMMANDS) or f"the commands are {', '.join(COMMANDS)}"
-            ctx.fail(f"there is no command `{cmd_name}`; {hint}")
+            raise MdpError(unknown("command", cmd_name, COMMANDS))
         command: click.Command = getattr(import_module(f"mdpkit.cli.{cmd_name}"), cmd_name)
         return command
 

@@ -1,13 +1,13 @@
 """`mdpkit check`: a model's size, and what in it is probably not meant."""
 
 from mdpkit.cli import options
-from mdpkit.cli.terminal import aligned, show, show_json
+from mdpkit.cli.terminal import aligned, finding_fields, show, show_json
 
 
 @options.model_command
 @options.json
 def check(model: str, params: options.Params, objective: str | None, json: bool) -> None:
-    """Compile a model. Report its size, dead ends, traps and idle parts."""
+    """Report a model's size, dead ends, traps and idle parts."""
     from mdpkit import loading
     from mdpkit.language.review import review
 
@@ -25,10 +25,7 @@ def check(model: str, params: options.Params, objective: str | None, json: bool)
         "transitions": mdp.transitions.nnz,
     }
     if json:
-        listed = [
-            {"message": each.message, "line": each.span and each.span.line, "notes": each.notes}
-            for each in warnings
-        ]
+        listed = list(map(finding_fields, warnings))
         show_json({**sizes, "objective": str(mdp.objective), "warnings": listed})
         return
     rows = [(name.replace("_", " "), f"{size:,}") for name, size in sizes.items()]

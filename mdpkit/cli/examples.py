@@ -4,7 +4,7 @@ import click
 
 from mdpkit.cli import options
 from mdpkit.cli.terminal import aligned, show, show_json
-from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.errors import MdpError, unknown
 from mdpkit.resources import bundled_models
 
 
@@ -18,6 +18,5 @@ def examples(name: str | None, json: bool) -> None:
         summaries = {model: text.partition("\n")[0].lstrip("# ") for model, text in texts.items()}
         return show_json(summaries) if json else show(aligned(list(summaries.items())))
     if name not in texts:
-        mend = did_you_mean(name, texts) or "`mdpkit examples` lists them"
-        raise MdpError(Diagnostic(f"there is no bundled model `{name}`", help=mend))
+        raise MdpError(unknown("bundled model", name, texts))
     return show_json({"name": name, "text": texts[name]}) if json else show(texts[name].rstrip())

@@ -7,10 +7,11 @@ import click
 import mdpkit
 from mdpkit.cli import options
 from mdpkit.cli.terminal import show, show_json
+from mdpkit.core.files import EXPORTS
 
 
 @options.model_command
-@click.argument("file", **options.output(".umb", ".csv"))
+@click.argument("file", **options.output(*EXPORTS))
 @click.option(
     "--mean-rewards", is_flag=True, help="In a table, one row for each next state of an action."
 )

@@ -14,11 +14,11 @@ import numpy as np
 
 import mdpkit
 from mdpkit.cli import cluster, options
-from mdpkit.cli.terminal import aligned, show, show_json
-from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.cli.terminal import aligned, finding_fields, show, show_json
+from mdpkit.errors import Diagnostic, MdpError, unknown
 
 if TYPE_CHECKING:
-    from mdpkit.learning import Agent, Run
+    from mdpkit.learning import Agent, Curve, Run
 
 _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
@@ -125,8 +125,7 @@ def _kind(name: str) -> type[Agent]:
     kinds: dict[str, type[Agent]] = {kind.name.lower().replace(" ", "-"): kind for kind in AGENTS}
     if kind := kinds.get(name.lower().replace("-plus", "+")):
         return kind
-    hint = did_you_mean(name, kinds) or f"the agents are {', '.join(kinds)}"
-    raise MdpError(Diagnostic(f"there is no agent `{name}`", help=hint))
+    raise MdpError(unknown("agent", name, kinds))
 
 
 def _number(setting: str, text: str) -> Any:
@@ -145,6 +144,7 @@ def _fields(runs: Sequence[Run], measure: str | None) -> dict[str, Any]:
         {"agent": run.agent.name, "settings": asdict(run.agent)}
         | {name: getattr(curve, name) for name in ("mean", "low", "high", "optimum")}
         | _totals(run)
+        | {"notes": list(map(finding_fields, run.notes))}
         for run, curve in zip(runs, curves, strict=True)
     ]
     heading = {"measure": curves[0].measure, "unit": curves[0].unit, "runs": len(runs[0].steps)}
@@ -161,24 +161,37 @@ def _totals(run: Run) -> dict[str, Any]:
 
 
 def _report(runs: Sequence[Run], measure: str | None) -> str:
-    from mdpkit.learning import Estimate, labels
+    from mdpkit.learning import labels
 
     last = min(run.curve(measure, points=1).at[-1] for run in runs)
     curves = [run.curve(measure, points=_ROWS, last=last) for run in runs]
-    names, first = labels([run.agent for run in runs]), curves[0]
-    course = [[first.unit, *names, "optimum"]]
-    for i, (before, at) in enumerate(pairwise([0, *first.at])):
-        place = f"{at:,}" if first.unit == "step" or at == before + 1 else f"{before + 1:,}-{at:,}"
+    names, count = labels([run.agent for run in runs]), len(runs[0].steps)
+    over = "in one run" if count == 1 else f"as the mean of {count:,} runs, with 95% confidence"
+    parts = [f"{curves[0].title.capitalize()}, {over}", _course(curves, names), _ends(runs, names)]
+    notes = next((run.notes for run in runs if run.notes), ())
+    return "\n\n".join([*parts, *(note.render("note") for note in notes)])
+
+
+def _course(curves: Sequence[Curve], names: Sequence[str]) -> str:
+    from mdpkit.learning import Estimate
+
+    unit = curves[0].unit
+    rows = [[unit, *names, "optimum"]]
+    for i, (before, at) in enumerate(pairwise([0, *curves[0].at])):
+        place = f"{at:,}" if unit == "step" or at == before + 1 else f"{before + 1:,}-{at:,}"
         means = [Estimate(curve.mean[i], curve.high[i] - curve.mean[i]) for curve in curves]
         # Where the world changes, one agent's n-th episode may be in another world than another's.
         optima = sorted(curve.optimum[i] for curve in curves)
         optimum = " to ".join(dict.fromkeys(str(Estimate(optima[end])) for end in (0, -1)))
-        course += [[place, *map(str, means), optimum]]
+        rows += [[place, *map(str, means), optimum]]
+    return aligned(rows, ">" * len(rows[0]))
+
+
+def _ends(runs: Sequence[Run], names: Sequence[str]) -> str:
+    from mdpkit.learning import Estimate
+
     ends = [["at the end", "greedy policy's value", "steps", "updates", "truncated episodes"]]
     for name, run in zip(names, runs, strict=True):
         ends += [[name, *(str(Estimate.of(total)) for total in _totals(run).values())]]
     ends += [["optimum", str(Estimate(runs[0].optimal_value)), "", "", ""]]
-    count = len(runs[0].steps)
-    over = "in one run" if count == 1 else f"as the mean of {count:,} runs, with 95% confidence"
-    tables = aligned(course, ">" * len(course[0])), aligned(ends, "<>>>>")
-    return "\n\n".join([f"{first.title.capitalize()}, {over}", *tables])
+    return aligned(ends, "<>>>>")

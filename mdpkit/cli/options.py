@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from mdpkit.core.files import PICTURES, check_name
 from mdpkit.errors import MdpError
 
 Params = dict[str, Any]
@@ -48,9 +49,7 @@ def output(*suffixes: str) -> dict[str, Any]:
 
 
 def _fault(path: Path, suffixes: tuple[str, ...], model: str) -> str | None:
-    if suffixes and path.suffix.lower() not in suffixes:
-        return f"its name must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}"
-    if path.suffix.lower() in (".mdp", ".map"):
+    if check_name(path, *suffixes) in (".mdp", ".map"):
         return "that is the name of a model's file"
     try:
         if path.is_dir():
@@ -86,9 +85,7 @@ method = click.option(
 tol = click.option("--tol", default=1e-6, help="The error bound to prove.")
 max_steps = click.option("--max-steps", default=10_000, help="Truncate an episode here.")
 csv = click.option("--csv", **output(), help="Write the numbers to this file.")
-plot = click.option(
-    "--plot", **output(".png", ".svg", ".pdf"), help="Draw to a PNG, SVG or PDF file."
-)
+plot = click.option("--plot", **output(*PICTURES), help="Draw to a PNG, SVG or PDF file.")
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."
 )

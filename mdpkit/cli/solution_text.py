@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.cli.terminal import aligned
-from mdpkit.core.grid import ARROWS
-from mdpkit.core.mdp import MDP
-from mdpkit.core.names import END, describe_state, describe_value
+from mdpkit.cli.terminal import aligned, side_by_side
+from mdpkit.core.display import arrows, both_ends, result_table, texts
+from mdpkit.core.grid import Grid, panels_of
+from mdpkit.core.names import describe_state
 from mdpkit.core.results import Solution
-from mdpkit.core.types import Floats, Ints
+from mdpkit.core.types import Ints
 from mdpkit.errors import MdpError, counted
 from mdpkit.solvers.explanations import explain_infinities
 
@@ -32,7 +32,7 @@ def solution_fields(solution: Solution) -> dict[str, Any]:
         "method": solution.method,
         "iterations": solution.iterations,
         "values": solution.values,
-        "policy": _labels(solution, np.arange(mdp.n_states)),
+        "policy": mdp.names.labels(mdp.offsets[:-1] + solution.policy),
         **({} if solution.bias is None else {"bias": solution.bias}),
     }
 
@@ -63,70 +63,40 @@ def _rounded_up(bound: float) -> str:
     return f"{bound * 1.05:.2g}"
 
 
-def _labels(solution: Solution, states: Ints) -> Any:
-    return solution.mdp.names.labels(solution.mdp.offsets[states] + solution.policy[states])
-
-
-def _numbers(values: Floats, digits: int) -> list[str]:
-    return [f"{value:.{digits}g}" for value in values]
-
-
 def _table(solution: Solution, everything: bool) -> str:
-    mdp, states = solution.mdp, np.arange(solution.mdp.n_states)
-    hidden = 0 if everything else max(len(states) - _TABLE_ROWS, 0)
-    half = _TABLE_ROWS // 2
-    states = np.delete(states, slice(half, half + hidden))
-    columns = {"value": _numbers(solution.significant_values[states], 7)}
-    if solution.bias is not None:
-        columns = {
-            "gain": columns["value"],
-            "bias": _numbers(solution.bias[states].round(9) + 0.0, 7),
-        }
-    header = [variable.name for variable in mdp.names.variables] or ["state"]
-    rows = [
-        [*_state_cells(mdp, state, len(header)), *cells]
-        for state, *cells in zip(states, *columns.values(), _labels(solution, states), strict=True)
-    ]
-    lines = aligned(
-        [[*header, *columns, "action"], *rows], ">" * (len(header) + len(columns))
-    ).split("\n")
-    if hidden:
-        lines.insert(half + 1, f"... {counted(hidden, 'more state')}: see --all, --csv or --plot")
+    size = solution.mdp.n_states
+    states = both_ends(size, size if everything else _TABLE_ROWS)
+    table = result_table(solution, states)
+    lines = side_by_side(table, ">" * (len(table) - 1))
+    if hidden := size - len(states):
+        gap = f"... {counted(hidden, 'more state')}: see --all, --csv or --plot"
+        lines.insert(_TABLE_ROWS // 2 + 1, gap)
     return "\n".join(lines)
-
-
-def _state_cells(mdp: MDP, state: int, width: int) -> list[str]:
-    if state == mdp.names.end:
-        return [END, *[""] * (width - 1)]
-    return [describe_value(value) for value in mdp.names.state(state).values()] or ["()"]
 
 
 def _maps(solution: Solution, everything: bool) -> Iterator[str]:
     """A map for each value of the other variables, if the model is a grid that fits."""
-    mdp = solution.mdp
-    if mdp.grid is None or (max(mdp.grid.cells.shape) > _MAP_SIDE and not everything):
+    grid, names = solution.mdp.grid, solution.mdp.names
+    if grid is None or (max(grid.cells.shape) > _MAP_SIDE and not everything):
         return
-    row, _, *others = mdp.names.variables
-    codes = np.column_stack([np.zeros(len(row.codes), int), *(other.codes for other in others)])
-    _, firsts, panels = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+    panels, firsts = panels_of(names, np.arange(len(names.variables[0].codes)))
     if len(firsts) > _MAP_PANELS and not everything:
         return
-    for panel, first in enumerate(firsts):
-        state = mdp.state(first)
-        title = describe_state({other.name: state[other.name] for other in others}) + "\n"
-        yield title * bool(others) + _map(solution, np.flatnonzero(panels == panel))
+    values = solution.significant_values
+    by_panel = np.split(panels.argsort(kind="stable"), np.bincount(panels).cumsum()[:-1])
+    for states in by_panel:
+        others = dict(list(names.state(states[0]).items())[2:])
+        title = f"{describe_state(others)}\n" * bool(others)
+        yield title + _map(solution, grid, states, texts(values[states], 4))
 
 
-def _map(solution: Solution, states: Ints) -> str:
+def _map(solution: Solution, grid: Grid, states: Ints, numbers: list[str]) -> str:
     """The values, and the policy beside them or below."""
-    mdp, grid = solution.mdp, solution.mdp.grid
-    assert grid is not None
+    mdp, live = solution.mdp, ~solution.mdp.terminal[states]
     row, col = (variable.codes[states] for variable in mdp.names.variables[:2])
-    values, arrows = grid.cells.astype(object), grid.cells.astype(object)
-    values[row, col] = _numbers(solution.significant_values[states], 4)
-    for r, c, state, label in zip(row, col, states, _labels(solution, states), strict=True):
-        if not mdp.terminal[state]:
-            arrows[r, c] = ARROWS.get(grid.directions.get(label, ""), label)
-    left, right = (aligned(cells.tolist(), ">" * cells.shape[1]) for cells in (values, arrows))
-    beside = "\n".join(map("      ".join, zip(left.split("\n"), right.split("\n"), strict=True)))
-    return beside if len(beside) <= _LINE * len(values) else f"{left}\n\n{right}"
+    taken = mdp.offsets[states] + solution.policy[states]
+    values, policy = grid.cells.astype(object), grid.cells.astype(object)
+    values[row, col], policy[row[live], col[live]] = numbers, arrows(grid, mdp.names, taken[live])
+    left, right = (side_by_side(c.T.tolist(), ">" * c.shape[1]) for c in (values, policy))
+    beside = "\n".join(map("      ".join, zip(left, right, strict=True)))
+    return beside if len(beside) <= _LINE * len(values) else "\n".join([*left, "", *right])

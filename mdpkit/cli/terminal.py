@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdpkit.core import progress
-from mdpkit.errors import display_width, printable
+from mdpkit.errors import Diagnostic, display_width, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -84,6 +84,11 @@ def show_json(fields: Mapping[str, Any]) -> None:
     show(json.dumps(_plain(fields), allow_nan=False))
 
 
+def finding_fields(finding: Diagnostic) -> dict[str, Any]:
+    line = finding.span and finding.span.line
+    return {"message": finding.message, "line": line, "notes": finding.notes}
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind != "f" or np.isfinite(value).all():
@@ -98,11 +103,23 @@ def _plain(value: Any) -> Any:
 
 def aligned(rows: Sequence[Sequence[str]], sides: str = "") -> str:
     """Rows of cells as lines. A column is set to the left, unless its letter in `sides` is `>`."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(side_by_side(list(zip(*rows, strict=True)), sides))
 
-    def pad(column: int, cell: str) -> str:
-        gap = " " * (widths[column] - display_width(cell))
-        return gap + cell if sides[column : column + 1] == ">" else cell + gap
 
-    return "\n".join("  ".join(map(pad, range(len(row)), row)).rstrip() for row in cells)
+def side_by_side(columns: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """As `aligned`, from columns and to a list of lines."""
+    padded = [_padded(cells, sides[k : k + 1] == ">") for k, cells in enumerate(columns)]
+    return [line.rstrip() for line in map("  ".join, zip(*padded, strict=True))]
+
+
+def _padded(cells: Sequence[str], to_right: bool) -> list[str]:
+    justify = str.rjust if to_right else str.ljust
+    if (whole := "".join(cells)).isascii() and whole.isprintable():
+        width = max(map(len, cells))
+        return [justify(cell, width) for cell in cells]
+    shown = {cell: printable(cell) for cell in set(cells)}
+    width = max(map(display_width, shown.values()))
+    padded = {
+        c: justify(text, width + len(text) - display_width(text)) for c, text in shown.items()
+    }
+    return [padded[cell] for cell in cells]

@@ -1,31 +1,52 @@
 """Checks of the plain arguments of public calls."""
 
 import math
-from numbers import Integral, Real
+from collections.abc import Set
+from concurrent.futures import Executor
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mdpkit.core.types import Floats, Mask
 from mdpkit.errors import MdpError, ModelError
 
+_WHOLE = int, np.integer
+
 
 def whole_number(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
     """`value` as an int, if it is one within the bounds."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+    if isinstance(value, _WHOLE) and not isinstance(value, bool) and least <= int(value) <= most:
         return int(value)
     raise MdpError(f"{name} must be a whole number {_bounds(least, most)}, not {value!r}")
 
 
 def real_number(name: str, value: object, least: float = 0, most: float = math.inf) -> float:
     """`value` as a float, if it is a finite one within the bounds."""
-    if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
-        return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
+            return float(value)
     raise MdpError(f"{name} must be a number {_bounds(least, most)}, not {value!r}")
 
 
 def _bounds(least: float, most: float) -> str:
+    if least == -math.inf:
+        return "that is finite"
     return f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+
+
+def check_executor(executor: object) -> None:
+    if not isinstance(executor, Executor | None):
+        raise MdpError(f"expected a concurrent.futures executor, not {type(executor).__name__}")
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ModelError(f"the rows of {name} differ in length") from None
 
 
 def float_array(name: str, value: Any) -> Floats:
@@ -38,7 +59,7 @@ def float_array(name: str, value: Any) -> Floats:
 
 def state_mask(name: str, states: Any, n_states: int) -> Mask:
     """A new mask of shape (n_states,), from a mask or from state numbers."""
-    chosen = np.atleast_1d(sorted(states) if isinstance(states, set | frozenset) else states)
+    chosen = np.atleast_1d(as_array(name, [*states] if isinstance(states, Set) else states))
     if chosen.dtype == bool:
         if chosen.shape != (n_states,):
             raise ModelError(f"{name} is a mask of shape {chosen.shape}, not ({n_states},)")

@@ -2,77 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from mdpkit import limits
-from mdpkit.core.arguments import float_array, state_mask
+from mdpkit.core.arguments import as_array, state_mask
 from mdpkit.core.names import NO_ACTION, Names, Variable
 from mdpkit.core.outcomes import Outcomes, expected_rewards
-from mdpkit.core.rows import offsets_of, owners, remove_rounding, row_sums, sum_tolerance
+from mdpkit.core.rows import (
+    EPSILON,
+    offsets_of,
+    owners,
+    remove_rounding,
+    row_sums,
+    sizes_of,
+    sum_tolerance,
+)
 from mdpkit.core.types import Csr, Floats, Ints, Mask
 from mdpkit.errors import Diagnostic, ModelError
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Rows as a user gave them, in any order. `rewards` is by row, or a matrix by transition."""
+    """Rows as a user gave them, in any order. `rewards` is by row, or a matrix by transition.
+
+    Unless `transitions` is `borrowed`, the model may take it over and change it.
+    """
 
     transitions: Csr
     rewards: Any
     states: Ints
-    labels: Sequence[Any] | None
+    labels: NDArray[Any] | None
     describe_row: Callable[[int], str]
-
-
-def pairs_by_action(matrices: Any, rewards: Any) -> Pairs:
-    """Read `P[a][s, s']` with `R[s]`, `R[s, a]` or `R[a][s, s']`."""
-    transitions, n_actions = _stack("P", matrices)
-    n_states = transitions.shape[1]
-    if _is_by_transition(rewards):
-        by_row, _ = _stack("R", rewards)
-    else:
-        table = float_array("R", rewards.toarray() if sp.issparse(rewards) else rewards)
-        if table.shape not in ((n_states,), (n_states, n_actions)):
-            raise ModelError(
-                f"R has shape {table.shape}, but with {n_states} states and {n_actions} actions it "
-                f"must be ({n_states},), ({n_states}, {n_actions}) or the shape of P"
-            )
-        by_row = np.broadcast_to(table.T, (n_actions, n_states)).ravel()
-    return Pairs(
-        transitions,
-        by_row,
-        states=np.tile(np.arange(n_states, dtype=np.int32), n_actions),
-        labels=None,
-        describe_row=lambda row: f"row {row % n_states} of action {row // n_states}",
-    )
-
-
-def pairs_by_row(matrix: Any, rewards: Any, states: Any, labels: Sequence[Any] | None) -> Pairs:
-    """Read `P[i, s']` with `R[i]` or `R[i, s']`, where row `i` is an action of `states[i]`."""
-    transitions = _matrix("P", matrix)
-    n_rows, n_states = transitions.shape
-    states = np.asarray(states)
-    if states.shape != (n_rows,) or (states.size and states.dtype.kind not in "iu"):
-        raise ModelError(f"states must hold a state number for each of the {n_rows} rows of P")
-    if (outside := np.flatnonzero((states < 0) | (states >= n_states))).size:
-        row = outside[0]
-        raise ModelError(f"row {row} belongs to state {states[row]}, outside 0..{n_states - 1}")
-    if labels is not None and len(labels) != n_rows:
-        raise ModelError(f"actions must hold a label for each of the {n_rows} rows of P")
-    by_row = rewards if sp.issparse(rewards) else float_array("R", rewards)
-    return Pairs(
-        transitions,
-        _matrix("R", by_row) if by_row.ndim == 2 else by_row,
-        states.astype(np.int32),
-        labels,
-        describe_row=lambda row: f"row {row} (state {states[row]})",
-    )
+    borrowed: bool = False
 
 
 def assemble(pairs: Pairs, terminal: Any, start: Any) -> dict[str, Any]:
@@ -88,7 +56,7 @@ def assemble(pairs: Pairs, terminal: Any, start: Any) -> dict[str, Any]:
     def describe_pair(pair: int) -> str:
         return pairs.describe_row(int(rows[pair]))
 
-    transitions = _select(pairs.transitions, rows, np.flatnonzero(terminal))
+    transitions = _select(pairs, rows, np.flatnonzero(terminal))
     _check_distributions(transitions, sum_tolerance(pairs.transitions.dtype), describe_pair)
     rewards, outcomes = _rewards(pairs.rewards, transitions, rows)
     if (bad := np.flatnonzero(~np.isfinite(rewards))).size:
@@ -106,76 +74,65 @@ def assemble(pairs: Pairs, terminal: Any, start: Any) -> dict[str, Any]:
     }
 
 
-def _matrix(name: str, value: Any) -> Csr:
-    try:
-        matrix = sp.csr_array(value if sp.issparse(value) else np.asarray(value))
-        matrix.check_format()
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"{name} is not a matrix of real numbers: {error}") from None
-    if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind == "c":
-        raise ModelError(f"{name} must be a real matrix with a column for each state")
-    return matrix
-
-
-def _is_by_transition(rewards: Any) -> bool:
-    if sp.issparse(rewards) or not np.iterable(rewards):
-        return False
-    first = next(iter(rewards), None)
-    return bool(sp.issparse(first) or (np.iterable(first) and any(map(np.iterable, first))))
-
-
-def _stack(name: str, matrices: Any) -> tuple[Csr, int]:
-    if not _is_by_transition(matrices):
-        raise ModelError(f"{name} must hold a square matrix for each action, as {name}[a][s, s']")
-    blocks = [_matrix(f"{name}[{a}]", matrix) for a, matrix in enumerate(matrices)]
-    square = (blocks[0].shape[1],) * 2
-    for action, block in enumerate(blocks):
-        if block.shape != square:
-            message = f"{name}[{action}] has shape {block.shape}, not {square}"
-            mend = f"the action comes first; for {name}[s, a, s'], pass {name}.transpose(1, 0, 2)"
-            raise ModelError(Diagnostic(message, help=mend if len(blocks) == square[0] else None))
-    return sp.vstack(blocks, format="csr"), len(blocks)
-
-
 def _rows_by_state(states: Ints, terminal: Mask) -> tuple[Ints, Ints]:
     """The user's row for each pair (-1 for a terminal's loop), and the offsets of the states."""
-    kept = np.flatnonzero(~terminal[states])
-    owner = np.concatenate([states[kept], np.flatnonzero(terminal)])
-    counts = np.bincount(owner, minlength=len(terminal))
+    given = np.bincount(states, minlength=len(terminal))
+    counts = np.where(terminal, 1, given)
     if (idle := np.flatnonzero(counts == 0)).size:
         mend = "give it a row, or list it in `terminal`"
         raise ModelError(Diagnostic(f"state {idle[0]} has no action", help=mend))
-    rows = np.concatenate([kept, np.full(len(owner) - len(kept), -1)])
-    return rows[np.argsort(owner, kind="stable")], offsets_of(counts)
+    is_sorted = (states[1:] >= states[:-1]).all()
+    rows: Ints = (
+        np.arange(len(states), dtype=np.int32) if is_sorted else states.argsort(kind="stable")
+    )
+    offsets = offsets_of(counts)
+    if not np.array_equal(given, counts):
+        loops = offsets[:-1][terminal]
+        rows = np.insert(rows[np.repeat(~terminal, given)], loops - np.arange(len(loops)), -1)
+    rows[offsets[:-1][terminal]] = -1
+    return rows, offsets
 
 
-def _select(matrix: Csr, rows: Ints, terminals: Ints) -> Csr:
+def _select(pairs: Pairs, rows: Ints, terminals: Ints) -> Csr:
     """The given rows as doubles, with the self-loop of the next terminal for each -1."""
-    if count := len(terminals):
-        loops = (np.ones(count), terminals, np.arange(count + 1))
-        rows = np.where(rows < 0, matrix.shape[0] + np.cumsum(rows < 0) - 1, rows)
-        matrix = sp.vstack([matrix, sp.csr_array(loops, (count, matrix.shape[1]))], format="csr")
-    matrix = matrix[rows].astype(np.float64, copy=False)
+    matrix, loops = pairs.transitions, np.flatnonzero(rows < 0)
+    if _is_in_place(matrix, rows, loops):
+        arrays = matrix.data.astype(float, copy=False), matrix.indices, matrix.indptr
+        matrix = sp.csr_array(arrays, matrix.shape, copy=pairs.borrowed)
+        matrix.data[matrix.indptr[loops]], matrix.indices[matrix.indptr[loops]] = 1.0, terminals
+    else:
+        if count := len(loops):
+            rows = rows.copy()
+            rows[loops] = matrix.shape[0] + np.arange(count)
+            stays = np.ones(count), terminals, np.arange(count + 1)
+            matrix = sp.vstack([matrix, sp.csr_array(stays, (count, matrix.shape[1]))], "csr")
+        matrix = matrix[rows].astype(float, copy=False)
     matrix.indices, matrix.indptr = sp.safely_cast_index_arrays(matrix, np.int32)
     return matrix
 
 
+def _is_in_place(matrix: Csr, rows: Ints, loops: Ints) -> bool:
+    """Is each row where its pair belongs, with one entry where a terminal's loop will go?"""
+    if len(rows) != matrix.shape[0] or (sizes_of(matrix.indptr, loops) != 1).any():
+        return False
+    return bool(np.count_nonzero(rows != np.arange(len(rows), dtype=rows.dtype)) == len(loops))
+
+
 def _check_distributions(matrix: Csr, tolerance: float, describe: Callable[[int], str]) -> None:
     """Refuse a row that is no distribution, and leave the others in canonical form."""
-    if (bad := np.flatnonzero(~(matrix.data >= 0))).size:
-        pair = int(np.searchsorted(matrix.indptr, bad[0], side="right")) - 1
-        raise ModelError(
-            f"{describe(pair)} has the probability {matrix.data[bad[0]]} "
-            f"for state {matrix.indices[bad[0]]}"
-        )
+    if not matrix.data.min(initial=0) >= 0:
+        entry = np.argmin(matrix.data >= 0)
+        row = describe(int(matrix.indptr.searchsorted(entry, side="right")) - 1)
+        chance, state = matrix.data[entry], matrix.indices[entry]
+        raise ModelError(f"{row} has the probability {chance} for state {state}")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     sums = row_sums(matrix)
-    if (bad := np.flatnonzero(np.abs(sums - 1) > tolerance)).size:
-        raise ModelError(
-            f"the probabilities of {describe(bad[0])} sum to {sums[bad[0]]:.12g}, not 1"
-        )
-    remove_rounding(matrix, sums)
+    if (worst := max(sums.max() - 1, 1 - sums.min())) > tolerance:
+        pair = int(np.argmax(np.abs(sums - 1) > tolerance))
+        raise ModelError(f"the probabilities of {describe(pair)} sum to {sums[pair]:.12g}, not 1")
+    if worst > EPSILON:
+        remove_rounding(matrix, sums)
 
 
 def _rewards(given: Any, matrix: Csr, rows: Ints) -> tuple[Floats, Callable[[], Outcomes] | None]:
@@ -191,8 +148,8 @@ def _rewards(given: Any, matrix: Csr, rows: Ints) -> tuple[Floats, Callable[[], 
 
 
 def _start(start: Any, terminal: Mask) -> Floats:
-    if start is not None and np.ndim(start) == 1 and np.asarray(start).dtype.kind == "f":
-        return _start_distribution(np.asarray(start), len(terminal))
+    if (chances := as_array("start", start)).ndim == 1 and chances.dtype.kind == "f":
+        return _start_distribution(chances, len(terminal))
     if start is None:
         start = terminal if terminal.all() else ~terminal
     chosen = state_mask("start", start, len(terminal))
@@ -209,12 +166,14 @@ def _start_distribution(chances: Floats, n_states: int) -> Floats:
     return chances / float(chances.sum())
 
 
-def _names(labels: Sequence[Any] | None, rows: Ints, offsets: Ints) -> Names:
+def _names(labels: NDArray[Any] | None, rows: Ints, offsets: Ints) -> Names:
     if labels is None:
         codes = np.arange(len(rows), dtype=np.int32) - offsets[owners(offsets)]
         known = np.arange(codes.max() + 1)
     else:
-        known, by_row = np.unique(labels, return_inverse=True)
+        known, by_row = np.unique(
+            labels.astype(str) if labels.dtype == object else labels, return_inverse=True
+        )
         codes = np.append(by_row, 0)[rows]
     codes = np.where(rows < 0, len(known), codes).astype(np.min_scalar_type(len(known)))
     numbers = Variable("state", np.arange(len(offsets) - 1, dtype=np.int32))

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdpkit.core import arrays
+from mdpkit.core import arrays, layouts
 from mdpkit.core.arguments import whole_number
 from mdpkit.core.grid import Grid
 from mdpkit.core.names import Names
-from mdpkit.core.objectives import Objective
+from mdpkit.core.objectives import Objective, Reach, check_objective
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
@@ -52,12 +52,13 @@ class MDP:
     changes: tuple[Change, ...] = ()
     build_outcomes: Callable[[], Outcomes] | None = None
     """Where a step's reward is not always its mean, this builds the outcomes on first use."""
+    draw_outcome: Callable[[int, float], tuple[int, float]] | None = None
+    """The next state and reward that `outcomes.draw(pair, uniform)` picks, without that table."""
     tells_costs_from_rewards: bool = False
     """True for a file's model, whose costs are negative rewards whatever the objective."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.objective, Objective):
-            raise MdpError(f"expected an objective such as Discounted(0.9), not {self.objective!r}")
+        check_objective(self.objective)
         object.__setattr__(self, "objective", self.objective.for_states(self.n_states))
         matrix = self.transitions
         freeze(matrix.data, matrix.indices, matrix.indptr)
@@ -77,7 +78,7 @@ class MDP:
         `terminal` is a mask or state numbers; those states' rows are ignored. `start` is a state,
         several, or a distribution of floats; by default, uniform over the states not terminal.
         """
-        fields = arrays.assemble(arrays.pairs_by_action(P, R), terminal, start)
+        fields = arrays.assemble(layouts.pairs_by_action(P, R), terminal, start)
         return cls(objective=objective, **fields)
 
     @classmethod
@@ -96,7 +97,7 @@ class MDP:
 
         Rows may come in any order; a state's actions keep theirs. `actions` labels each row.
         """
-        fields = arrays.assemble(arrays.pairs_by_row(P, R, states, actions), terminal, start)
+        fields = arrays.assemble(layouts.pairs_by_row(P, R, states, actions), terminal, start)
         return cls(objective=objective, **fields)
 
     @property
@@ -106,6 +107,12 @@ class MDP:
     @property
     def n_pairs(self) -> int:
         return len(self.rewards)
+
+    @property
+    def ends(self) -> Mask:
+        """By state: whether an episode is over there, as it is terminal or a target."""
+        objective = self.objective
+        return self.terminal | objective.target if isinstance(objective, Reach) else self.terminal
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -145,20 +152,21 @@ class MDP:
         other = replace(self, objective=objective, changes=changes)
         if objective.minimize == self.objective.minimize or not self.tells_costs_from_rewards:
             return other
-        return replace(other, rewards=0.0 - self.rewards, build_outcomes=partial(_negated, self))
+        negated = partial(_negated, self)
+        return replace(other, rewards=0.0 - self.rewards, build_outcomes=negated, draw_outcome=None)
 
     def step(self, state: int, action: int, rng: np.random.Generator) -> tuple[int, float, bool]:
         """Take a state's `action`-th action: the next state, the reward, and whether it ended."""
         pairs = self.pairs(state)
         action = whole_number("this state's action", action, 0, pairs.stop - pairs.start - 1)
         if not hasattr(rng, "random"):
-            raise MdpError(
-                f"rng must be a generator, as `np.random.default_rng(0)` is, not {rng!r}"
-            )
-        outcomes = self.outcomes
-        drawn = outcomes.draw(pairs.start + action, rng.random())
-        following = outcomes.next_states.item(drawn)
-        return following, outcomes.rewards.item(drawn), self.terminal.item(following)
+            raise MdpError(f"rng must be a generator such as np.random.default_rng(), not {rng!r}")
+        following, reward = (self.draw_outcome or self._draw)(pairs.start + action, rng.random())
+        return following, reward, self.terminal.item(following)
+
+    def _draw(self, pair: int, uniform: float) -> tuple[int, float]:
+        drawn = self.outcomes.draw(pair, uniform)
+        return self.outcomes.next_states.item(drawn), self.outcomes.rewards.item(drawn)
 
     def predecessor_graph(self) -> nx.MultiDiGraph[int]:
         """An edge from s' to s for each action that can lead from s to s'.

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit.core.types import Ints
-from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.errors import Diagnostic, MdpError, did_you_mean, unknown
 
 NO_ACTION = "-"
 """The label of a terminal state's free self-loop."""
@@ -84,6 +84,14 @@ class Names:
             return {}
         return {v.name: v.values(slice(index, index + 1)).tolist()[0] for v in self.variables}
 
+    def states(self) -> Iterator[dict[str, Any]]:
+        """The variables of each state in turn."""
+        columns = [variable.values(slice(None)).tolist() for variable in self.variables]
+        for values in zip(*columns, strict=True) if columns else [()]:
+            yield dict(zip(self._by_name, values))  # noqa: B905 (The keyword would double the time.)
+        if self.end is not None:
+            yield {}
+
     def describe(self, index: int) -> str:
         """A state as messages write it: `(stock=3)`."""
         return END if index == self.end else describe_state(self.state(index))
@@ -102,32 +110,44 @@ class Names:
             raise MdpError(f"there is no state {describe_state(state)}")
         return low
 
+    def variable(self, name: str) -> Variable:
+        if name not in self._by_name:
+            raise MdpError(unknown("variable", name, self._by_name))
+        return self._by_name[name]
+
+    def label(self, pair: int | np.integer[Any]) -> str:
+        return self.action_labels[self.action_codes.item(int(pair))]
+
     def labels(self, pairs: Ints | slice) -> NDArray[np.object_]:
         """The action label of each of `pairs`."""
         return self._label_array[self.action_codes[pairs]]
 
     def _check_variables(self, state: Mapping[str, Any]) -> None:
-        known = [variable.name for variable in self.variables]
-        listing = f"a state is given by {', '.join(known)}"
         for name in state:
-            if name not in known:
-                hint = did_you_mean(name, known) or listing
-                raise MdpError(Diagnostic(f"there is no variable `{name}`", help=hint))
-        for name in known:
+            self.variable(name)
+        for name in self._by_name:
             if name not in state:
+                listing = f"a state is given by {', '.join(self._by_name)}"
                 raise MdpError(Diagnostic(f"`{name}` is missing", help=listing))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.variables}
 
     @cached_property
     def _label_array(self) -> NDArray[np.object_]:
         return np.array(self.action_labels, dtype=object)
 
 
-def describe_value(value: Any) -> str:
-    """A variable's value as a `.mdp` file writes it."""
+def describe_value(value: Any, *, quote: bool = False) -> str:
+    """A value as a `.mdp` file writes it. For a message, `quote` names that are no identifiers."""
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(describe_value, value))}]"
+        return f"[{', '.join(describe_value(item, quote=quote) for item in value)}]"
+    if quote and isinstance(value, str) and not value.isidentifier():
+        return f"'{value}'" if '"' in value else f'"{value}"'
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
 
 def describe_state(state: Mapping[str, Any]) -> str:
-    return f"({', '.join(f'{name}={describe_value(value)}' for name, value in state.items())})"
+    terms = (f"{name}={describe_value(value, quote=True)}" for name, value in state.items())
+    return f"({', '.join(terms)})"

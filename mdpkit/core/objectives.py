@@ -9,14 +9,18 @@ import numpy as np
 
 from mdpkit.core.arguments import float_array, real_number, state_mask, whole_number
 from mdpkit.core.types import freeze
-from mdpkit.errors import ModelError
+from mdpkit.errors import Diagnostic, MdpError, ModelError
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The base of the five objectives. `str` gives the words of a `.mdp` file."""
+    """The base of the five objectives. `str` gives the words of a `.mdp` file.
+
+    Among them, `written` stands for the array `target` or `final`.
+    """
 
     minimize: bool = field(default=False, kw_only=True)
+    written: str = field(default="...", kw_only=True, repr=False)
 
     @property
     def sign(self) -> float:
@@ -35,7 +39,9 @@ class Objective:
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and all(
-            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
+            np.array_equal(value, vars(other)[name])
+            for name, value in vars(self).items()
+            if name != "written"
         )
 
     def __hash__(self) -> int:
@@ -84,7 +90,8 @@ class Horizon(Objective):
 
     def _term(self) -> str:
         discount = f", discount={self.discount!r}" if self.discount < 1 else ""
-        return f"horizon({self.n}{discount}{'' if self.final is None else ', final=...'})"
+        final = "" if self.final is None else f", final={self.written}"
+        return f"horizon({self.n}{discount}{final})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,4 +111,13 @@ class Reach(Objective):
         return replace(self, target=target)
 
     def _term(self) -> str:
-        return "reach(...)"
+        return f"reach({self.written})"
+
+
+def check_objective(objective: object) -> None:
+    if not isinstance(objective, Objective):
+        message = f"expected an objective such as Discounted(0.9) or Average(), not {objective!r}"
+        mend = f"words go to `load`, as in `mdpkit.load(path, objective={objective!r})`"
+        raise MdpError(Diagnostic(message, help=mend if isinstance(objective, str) else None))
+    if not isinstance(objective.minimize, bool | np.bool_):
+        raise MdpError(f"minimize must be True or False, not {objective.minimize!r}")

@@ -79,12 +79,13 @@ class Evaluation(Tabular):
         """For showing: `values`, with 0 for each that its error does not tell from 0."""
         return np.where(np.abs(self.values) <= self.errors, 0.0, self.values)
 
-    def columns(self, states: Ints | None = None) -> Columns:
-        """A row for each state, or for each of `states`: its variables and what was found."""
-        states = np.arange(self.mdp.n_states) if states is None else states
-        return joined(state_columns(self.mdp.names, states), self._findings(states), "state")
+    def columns(self) -> Columns:
+        """A row for each state: its variables and what was found."""
+        states = np.arange(self.mdp.n_states)
+        return joined(state_columns(self.mdp.names, states), self.findings(states), "state")
 
-    def _findings(self, states: Ints) -> Columns:
+    def findings(self, states: Ints) -> Columns:
+        """The columns that follow the variables."""
         values: Columns = {"value": self.values[states]}
         return values if self.bias is None else values | {"bias": self.bias[states]}
 
@@ -129,16 +130,16 @@ class Solution(Evaluation):
     def action(self, number: int | None = None, /, **variables: Any) -> str:
         """The label of the action that the policy takes in one state."""
         state = self.mdp.index(number, **variables)
-        return self.mdp.actions(state)[int(self.policy[state])]
+        return self.mdp.names.label(self.mdp.offsets[state] + self.policy[state])
 
     def best_actions(self, number: int | None = None, /, **variables: Any) -> list[str]:
         """The label of each action of one state that is not provably worse than the best."""
         pairs = self.mdp.pairs(self.mdp.index(number, **variables))
         return list(self.mdp.names.labels(pairs)[self.action_values.best[pairs]])
 
-    def _findings(self, states: Ints) -> Columns:
+    def findings(self, states: Ints) -> Columns:
         taken = self.mdp.offsets[states] + self.policy[states]
-        return super()._findings(states) | {"action": self.mdp.names.labels(taken)}
+        return super().findings(states) | {"action": self.mdp.names.labels(taken)}
 
     def stage(self, steps: int) -> Solution:
         """For `Horizon`: the solution once `steps` steps have been taken."""

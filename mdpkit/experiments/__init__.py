@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mdpkit.core.arguments import whole_number
-from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.errors import MdpError, unknown
 from mdpkit.experiments.barrier import barrier_grid
 from mdpkit.experiments.finding import Finding
 from mdpkit.experiments.mazes import blocking_maze, dyna_maze, shortcut_maze
@@ -32,5 +32,4 @@ def experiment_name(name: str) -> str:
     """The key in `EXPERIMENTS` for a name, which may have hyphens."""
     if (key := str(name).replace("-", "_")) in EXPERIMENTS:
         return key
-    hint = did_you_mean(key, EXPERIMENTS) or f"the experiments are {', '.join(EXPERIMENTS)}"
-    raise MdpError(Diagnostic(f"there is no experiment `{name}`", help=hint))
+    raise MdpError(unknown("experiment", name, EXPERIMENTS))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from mdpkit import limits
+from mdpkit.core.files import EXPORTS, check_name
 from mdpkit.core.mdp import MDP, check_model
-from mdpkit.errors import MdpError
 from mdpkit.formats.sheets import csv_pieces, write_pieces
-from mdpkit.formats.table import to_table
+from mdpkit.formats.table import coded_table
 from mdpkit.formats.umb import write_umb
 
 
@@ -20,13 +19,10 @@ def export(mdp: MDP, path: str | os.PathLike[str], *, mean_rewards: bool = False
     UMB always holds mean rewards. For a table, `mean_rewards` is as for `to_table`.
     """
     check_model(mdp)
-    match Path(path).suffix.lower():
-        case ".umb":
-            write_umb(mdp, path)
-        case ".csv":
-            write_pieces(path, _readable(csv_pieces(to_table(mdp, mean_rewards=mean_rewards))))
-        case _:
-            raise MdpError(f"cannot write {path}: its name must end in .umb or .csv")
+    if check_name(path, *EXPORTS) == ".umb":
+        write_umb(mdp, path)
+    else:
+        write_pieces(path, _readable(csv_pieces(coded_table(mdp, mean_rewards))))
 
 
 def _readable(pieces: Iterable[str]) -> Iterator[str]:

@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit.core import progress
+from mdpkit.core.arguments import as_array
 from mdpkit.core.files import replacing
 from mdpkit.core.names import NO_ACTION, describe_value
+from mdpkit.core.types import Ints
+from mdpkit.errors import MdpError
 
-_BATCH = 1 << 16
+_BATCH = 1 << 14
 _FORMULA = re.compile(r"'*[-=+@]|[\t\r]")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
+class Coded(NamedTuple):
+    """The column `values[codes]`, for one that repeats itself."""
+
+    values: NDArray[Any]
+    codes: Ints
+
+
 def write_csv(path: str | os.PathLike[str], columns: Mapping[str, NDArray[Any]]) -> None:
     """Write a result's `columns()`. Text that a spreadsheet would run gets an apostrophe first."""
+    if not (isinstance(columns, Mapping) and columns):
+        raise MdpError(f"expected a result's `columns()`, not {type(columns).__name__}")
+    shapes = {as_array(title, cells).shape for title, cells in columns.items()}
+    if len(shapes) > 1 or len(shapes.pop()) != 1:
+        raise MdpError("the columns must be arrays of one dimension and one length")
     write_pieces(path, csv_pieces(columns))
 
 
@@ -29,36 +45,48 @@ def write_pieces(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
         file.writelines(pieces)
 
 
-def csv_pieces(columns: Mapping[str, NDArray[Any]]) -> Iterator[str]:
+def csv_pieces(columns: Mapping[str, NDArray[Any] | Coded]) -> Iterator[str]:
     """The text of the file, many lines at a time."""
-    yield _lines([[_cell(title)] for title in columns])
-    size = len(next(iter(columns.values())))
-    for first in range(0, size, _BATCH):
-        progress.report("writing", first / size)
-        yield _lines(_cells(column[first : first + _BATCH]) for column in columns.values())
+    yield ",".join(map(_cell, columns)) + "\n"
+    ends = [*"," * (len(columns) - 1), "\n"]
+    batches = [_batches(column, end) for column, end in zip(columns.values(), ends, strict=True)]
+    for cells in zip(*batches, strict=True):
+        row_by_row = [""] * sum(map(len, cells))
+        for k, column in enumerate(cells):
+            row_by_row[k :: len(cells)] = column
+        yield "".join(row_by_row)
 
 
-def _lines(columns: Iterable[list[str]]) -> str:
-    return "\n".join(map(",".join, zip(*columns, strict=True))) + "\n"
+def _batches(column: NDArray[Any] | Coded, end: str) -> Iterator[list[str]]:
+    """The text of each cell, with the character that ends it."""
+    spell: Callable[[Any], NDArray[Any]]
+    if isinstance(column, Coded):
+        spell, items = _cells(column.values, end).take, column.codes
+    else:
+        spell, items = partial(_cells, end=end), column
+    for first in range(0, len(items), _BATCH):
+        progress.report("writing", first / len(items))
+        yield spell(items[first : first + _BATCH]).tolist()
 
 
-def _cells(column: NDArray[Any]) -> list[str]:
+def _cells(column: NDArray[Any], end: str) -> NDArray[np.object_]:
     """Spelling a value is what takes the time, so each distinct one is spelled once."""
     values, empty = np.asarray(column), np.ma.getmaskarray(column)
     if values.dtype.kind in "iuf":
-        distinct, which = np.unique(values, return_inverse=True)
-        texts = np.array(list(map(repr, distinct.tolist())), object)[which]
-        empty = empty | np.isnan(values)
+        distinct = np.unique(values)
+        texts = np.array([repr(v) + end if v == v else end for v in distinct.tolist()], object)
+        texts = texts[distinct.searchsorted(values)]
     else:
         items = values.tolist()
-        known = {item: _cell(item) for item in set(items)}
+        known = {item: _cell(item) + end for item in set(items)}
         texts = np.array(list(map(known.__getitem__, items)), object)
-    texts[empty] = ""
-    return list(texts.tolist())
+    texts[empty] = end
+    return texts
 
 
 def _cell(value: Any) -> str:
-    text = "" if value is None else describe_value(value)
-    if isinstance(value, str) and value != NO_ACTION and _FORMULA.match(value):
-        text = f"'{text}"
+    if isinstance(value, str):
+        text = f"'{value}" if _FORMULA.match(value) and value != NO_ACTION else value
+    else:
+        text = "" if value is None else describe_value(value)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

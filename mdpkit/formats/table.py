@@ -17,6 +17,7 @@ from mdpkit.core.rows import owners
 from mdpkit.core.tables import Columns, state_columns
 from mdpkit.errors import Diagnostic, ModelError
 from mdpkit.formats.actions import Actions
+from mdpkit.formats.sheets import Coded
 from mdpkit.language import Model
 
 
@@ -26,19 +27,23 @@ def to_table(mdp: MDP, *, mean_rewards: bool = False) -> Columns:
     With `mean_rewards` there is one row for each next state, and it has the pair's mean reward.
     """
     check_model(mdp)
+    columns = coded_table(mdp, mean_rewards).items()
+    return {title: c.values[c.codes] if isinstance(c, Coded) else c for title, c in columns}
+
+
+def coded_table(mdp: MDP, mean_rewards: bool) -> dict[str, NDArray[Any] | Coded]:
     outcomes = (replace(mdp, build_outcomes=None) if mean_rewards else mdp).outcomes
     if len(outcomes.rewards) > limits.ROWS.value:
         note = f"with mean rewards (--mean-rewards) it has {mdp.transitions.nnz:,}"
         raise limits.ROWS.error("as a table, the model", notes=(note,))
     states = _state_names(mdp)
     labels, codes = Actions.distinct(mdp.names.action_labels, mdp.names.action_codes, mdp.offsets)
-    pairs = owners(outcomes.offsets)
-    start = np.full(len(pairs), np.nan)
+    start = np.full(len(outcomes.rewards), np.nan)
     start[outcomes.offsets[mdp.offsets[:-1]]] = np.where(mdp.start > 0, mdp.start, np.nan)
     return {
-        "state": states[owners(mdp.offsets)][pairs],
-        "action": np.array(labels, object)[codes][pairs],
-        "next": states[outcomes.next_states],
+        "state": Coded(states, owners(outcomes.offsets[mdp.offsets])),
+        "action": Coded(np.array(labels, object), codes.repeat(np.diff(outcomes.offsets))),
+        "next": Coded(states, outcomes.next_states),
         "prob": outcomes.probabilities,
         "cost" if mdp.objective.minimize else "reward": outcomes.rewards,
         "start": start,

@@ -46,7 +46,7 @@ def play(
         if tally.playing and (ended or tally.length == max_length or tally.steps == last_step):
             episode = episodes[n_episodes]
             episode.length, episode.return_ = tally.length, tally.return_
-            episode.truncated = not ended
+            episode.last_state, episode.truncated = tally.state, not ended
             tally.playing = False
             n_episodes += 1
         elif n_steps == len(curve) or tally.updates >= pause:
@@ -60,6 +60,9 @@ def play(
             tally.playing, tally.intended = True, _UNDECIDED
             tally.length, tally.return_, tally.weight = 0, 0.0, 1.0
     return n_steps, n_episodes
+
+
+# Acting, and learning from a real step.
 
 
 @inline
@@ -151,6 +154,9 @@ def _update(
     learner.tally[0].updates += 1
 
 
+# The learned model, and Dyna's planning with it.
+
+
 @inline
 def _observe(
     learner: Learner, agent: Settings, state: int, pair: int, following: int, reward: float
@@ -234,6 +240,9 @@ def _recall(learner: Learner, pair: int) -> int:
     return tried.latest
 
 
+# Prioritized sweeping and its queue.
+
+
 @inline
 def _sweep(learner: Learner, agent: Settings, world: World, pair: int) -> None:
     """Prioritized sweeping, after a real step with `pair`."""
@@ -314,6 +323,9 @@ def _outranks(priority: float, pair: int, queue: Records, place: Index) -> bool:
 def _put(learner: Learner, place: Index, priority: float, pair: int) -> None:
     learner.queue[place].priority, learner.queue[place].pair = priority, pair
     learner.pairs[pair].place = place
+
+
+# The numbering of pairs, and random numbers.
 
 
 @inline

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from mdpkit.core.types import Floats, Ints
 from mdpkit.learning import agents
 from mdpkit.learning.worlds import Timeline, World
-from mdpkit.solvers.bellman import arithmetic
 
 Records: TypeAlias = NDArray[Any]
 
@@ -60,7 +59,9 @@ PLANNED = np.dtype(
     [("state", "u4"), ("pair", "u4"), ("next_state", "u4"), ("reward", "f8")], align=True
 )
 QUEUED = np.dtype([("priority", "f8"), ("pair", "u4")], align=True)
-EPISODE = np.dtype([("length", "i8"), ("return_", "f8"), ("truncated", "?")], align=True)
+EPISODE = np.dtype(
+    [("length", "i8"), ("return_", "f8"), ("last_state", "u4"), ("truncated", "?")], align=True
+)
 TALLY = np.dtype(
     [
         ("random", "u8"),
@@ -162,8 +163,3 @@ class Learner(NamedTuple):
     def revalue(self, world: World) -> None:
         """Value each state by the actions that `world` allows there."""
         self.states["value"] = np.maximum.reduceat(world.by_row(self.q), world.offsets[:-1])
-
-
-def greedy(q: Floats, offsets: Ints) -> Ints:
-    """For each state, the first of its actions with the largest `q`."""
-    return arithmetic(large=True).best(q, offsets)[1] - offsets[:-1]

@@ -12,7 +12,7 @@ from mdpkit import limits
 from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import MdpError
 from mdpkit.learning.agents import Agent
-from mdpkit.learning.learner import EPISODE, NEVER, Learner, Records, Settings, greedy
+from mdpkit.learning.learner import EPISODE, NEVER, Learner, Records, Settings
 from mdpkit.learning.worlds import Timeline, World
 
 _SLICE_SECONDS = 0.02
@@ -102,8 +102,7 @@ class Life:
             last_episode = min(last_episode, self._next_snapshot)
         self._play(last_step - self._steps, last_episode - self._episodes)
         if task.until and self._episodes == last_episode:
-            policy = greedy(self._world.by_row(self._learner.q), self._world.offsets)
-            self._satisfied = bool(task.until(policy))
+            self._satisfied = bool(task.until(self._world.greedy(self._learner.q)))
         kept = self._episodes * task.runs + len(self._moments) * len(self._learner.q)
         limits.RECORDS.check(kept, "this experiment")
 

@@ -18,10 +18,10 @@ from mdpkit.core.results import Iterate
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
-from mdpkit.errors import MdpError
+from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.learning.agents import Agent, Planner
 from mdpkit.learning.curves import CUMULATIVE, Curve
-from mdpkit.learning.learner import greedy
+from mdpkit.learning.dead_ends import explain_dead_ends
 from mdpkit.learning.life import History, Moment, Task
 from mdpkit.learning.optimum import Optimum
 from mdpkit.learning.worlds import discount_of, eras
@@ -112,7 +112,8 @@ class Run(Tabular):
     @cached_property
     def policy(self) -> Ints:
         """(runs, states): the first of each state's actions in `world` that `q` ranks best."""
-        return _rows([greedy(self.mdp.objective.sign * q, self.world.offsets) for q in self.q])
+        world = self._task.timeline.worlds[self._era]
+        return _rows([world.greedy(history.moments[-1].q) for history in self._histories])
 
     @cached_property
     def policy_value(self) -> Floats:
@@ -123,6 +124,12 @@ class Run(Tabular):
     def optimal_value(self) -> float:
         """The best that `policy_value` can be."""
         return float(self._best.start_values[-1])
+
+    @cached_property
+    def notes(self) -> tuple[Diagnostic, ...]:
+        """What kept the agent from learning, where that can be told."""
+        last_states = [history.episodes["last_state"] for history in self._histories]
+        return explain_dead_ends(self.world, np.concatenate(last_states))
 
     @cached_property
     def snapshots(self) -> tuple[Snapshot, ...]:
@@ -175,10 +182,8 @@ class Run(Tabular):
             title, samples = "steps per episode", _shared_part(self.episode_lengths)
             optimum = best.by_episode(best.lengths, samples)
         elif measure == "return":
-            title = (
-                f"{'discounted' if discount_of(objective) < 1 else 'total'} {amount} per episode"
-            )
-            samples = _shared_part(self.returns)
+            kind = "discounted" if discount_of(objective) < 1 else "total"
+            title, samples = f"{kind} {amount} per episode", _shared_part(self.returns)
             optimum = best.by_episode(best.returns, _shared_part(self.episode_lengths))
         else:
             raise MdpError(f"a curve shows return, length or {CUMULATIVE}, not {measure!r}")
@@ -190,10 +195,11 @@ class Run(Tabular):
         return self.curve().columns()
 
     def __repr__(self) -> str:
-        return (
+        summary = (
             f"<Run: {self.agent!r}, {len(self.steps):,} times; "
             f"on average {self.steps.mean():,.0f} steps and {self.updates.mean():,.0f} updates>"
         )
+        return "\n".join([summary, *(note.render("note") for note in self.notes)])
 
     @cached_property
     def _era(self) -> int:
@@ -210,7 +216,7 @@ class Run(Tabular):
 
     def _snapshot(self, moment: Moment) -> Snapshot:
         world, q = eras(self.mdp)[1][moment.era], self._q(moment, moment.era)
-        policy = greedy(world.objective.sign * q, world.offsets)
+        policy = self._task.timeline.worlds[moment.era].greedy(moment.q)
         values = q[world.offsets[:-1] + policy]
         freeze(q, policy, values)
         return Snapshot(values, policy, q, world, moment.steps, moment.episodes)

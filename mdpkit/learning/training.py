@@ -11,7 +11,7 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core import progress
-from mdpkit.core.arguments import whole_number
+from mdpkit.core.arguments import check_executor, whole_number
 from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
@@ -77,8 +77,7 @@ def _check_kinds(mdp: object, agent: object, until: object, executor: object) ->
         raise MdpError(f"expected an agent such as QLearning(), not {agent!r}")
     if not (until is None or callable(until)):
         raise MdpError(f"until must be a function of the greedy policy, not {until!r}")
-    if not (executor is None or isinstance(executor, Executor)):
-        raise MdpError(f"expected a concurrent.futures executor, not {type(executor).__name__}")
+    check_executor(executor)
 
 
 def _count(name: str, value: int | None) -> int:

@@ -13,6 +13,7 @@ from mdpkit.core.outcomes import running_sums
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import Diagnostic, MdpError
+from mdpkit.solvers.bellman import arithmetic
 
 BARRED = -1
 """The row of a pair that only other worlds allow."""
@@ -49,6 +50,10 @@ class World(NamedTuple):
     def by_row(self, q: Floats) -> Floats:
         """This world's part of an array by the learner's pairs, in its own order."""
         return q[self.pairs] if self.renumbered else q
+
+    def greedy(self, q: Floats) -> Ints:
+        """For each state, the first of its actions here with the largest of the learner's `q`."""
+        return arithmetic(large=True).best(self.by_row(q), self.offsets)[1] - self.offsets[:-1]
 
 
 @dataclass(frozen=True, eq=False)

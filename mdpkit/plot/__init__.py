@@ -1,9 +1,10 @@
 """Pictures. A function draws in the `ax` that it is given, or in a new figure, and returns it."""
 
 from mdpkit.plot.canvas import save
-from mdpkit.plot.charts import convergence, policy, values
+from mdpkit.plot.charts import policy, values
 from mdpkit.plot.curves import learning_curves
 from mdpkit.plot.diagrams import diagram
+from mdpkit.plot.iterations import convergence
 from mdpkit.plot.maps import grid
 from mdpkit.plot.overviews import animate, overview
 from mdpkit.plot.sweeps import sweep

@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
-from mdpkit.core.files import replacing
+from mdpkit.core.files import PICTURES, check_name, replacing
 from mdpkit.core.types import Floats
 from mdpkit.errors import MdpError
 
@@ -21,7 +20,6 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#F
 
 INK = "#222222"
 
-_SUFFIXES = (".png", ".svg", ".pdf")
 _DPI = 150
 _TOLD_APART = 16
 """Of more values than this, neighbours may share a label."""
@@ -52,8 +50,11 @@ def axes(ax: Axes | None, width: float = 6.0, height: float = 3.8) -> Axes:
 
 def save(picture: Axes | Figure, path: str | os.PathLike[str]) -> None:
     """Write a figure, or the one that holds these axes, as PNG, SVG or PDF."""
-    if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
-        raise MdpError(f"cannot write {path}: a picture's name ends in .png, .svg or .pdf")
+    if not isinstance(picture, Axes | FigureBase):
+        raise MdpError(
+            f"expected a picture, as `plot.overview` gives, not {type(picture).__name__}"
+        )
+    suffix = check_name(path, *PICTURES)
     figure: Any = picture.figure.figure
     with replacing(path) as scratch:
         figure.savefig(scratch, format=suffix[1:], dpi=_DPI, bbox_inches="tight")

@@ -1,4 +1,4 @@
-"""Values and policies over a model's variables, and the way that a method came to them."""
+"""Values and policies over a model's variables."""
 
 from __future__ import annotations
 
@@ -10,19 +10,17 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm, ListedColormap, Normalize
-from matplotlib.ticker import MaxNLocator
 
 from mdpkit.core.mdp import MDP
-from mdpkit.core.results import Solution
 from mdpkit.core.rows import members
 from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import MdpError
 from mdpkit.plot.canvas import COLOURS, INK, axes, style_chart
-from mdpkit.plot.frames import Result, Where, frame_of, history, live_states
+from mdpkit.plot.frames import Result, Where, frame_of, live_states
 from mdpkit.plot.planes import Dimension, dimensions_of, heat_map, inscribe, paint
-from mdpkit.plot.scales import SHADES, colour_bar, shades
+from mdpkit.plot.scales import SHADES, checked_limits, colour_bar, shades
 
-_MOST_MARKERS = 60
+MOST_MARKERS = 60
 _MOST_VECTORS = 5000
 """Past this many points, SVG and PDF files hold them as an image."""
 
@@ -53,8 +51,8 @@ def values(
     else:
         style_chart(ax, x.title, frame.value_title)
         curve(ax, x, frame.values[states], COLOURS[0], bars=not x.is_numeric)
-        if limits:
-            ax.update_datalim([(x.positions[0], end) for end in limits])
+        if limits is not None:
+            ax.update_datalim([(x.positions[0], end) for end in checked_limits(limits)])
             ax.autoscale_view()
     return _captioned(ax, frame.caption)
 
@@ -63,7 +61,7 @@ def curve(ax: Axes, x: Dimension, heights: Floats, colour: Any, bars: bool = Fal
     """Draw `heights` over `x` and give back the artist. An infinite one is a mark at the edge."""
     order = np.argsort(x.codes, kind="stable")
     positions, heights = x.positions[order], heights[order]
-    finite, is_few = np.where(np.isinf(heights), np.nan, heights), len(heights) <= _MOST_MARKERS
+    finite, is_few = np.where(np.isinf(heights), np.nan, heights), len(heights) <= MOST_MARKERS
     if bars and is_few:
         artist: Any = ax.bar(positions, finite, 0.6, color=colour)
     else:
@@ -116,7 +114,7 @@ def _actions(mdp: MDP, pairs: Ints) -> Dimension:
 def _action_points(ax: Axes, x: Dimension, items: Ints, action: Dimension, taken: Any) -> None:
     style_chart(ax, x.title, action.title)
     style: dict[str, Any] = {
-        "markersize": 5 if len(x.levels) <= _MOST_MARKERS else 3,
+        "markersize": 5 if len(x.levels) <= MOST_MARKERS else 3,
         "rasterized": len(items) > _MOST_VECTORS,
     }
     points = np.column_stack([x.positions[items], action.positions])
@@ -152,33 +150,6 @@ def _action_map(ax: Axes, y: Dimension, x: Dimension, action: Dimension, shown: 
     if action.is_numeric:
         inscribe(ax, y, x, amounts, shown)
     action.label(colour_bar(ax, scale, action.title).ax.yaxis)
-
-
-def convergence(*solutions: Solution, ax: Axes | None = None) -> Axes:
-    """How far each iterate is from the optimal values, for solutions that kept their iterates."""
-    ax = axes(ax)
-    for number, solution in enumerate(solutions):
-        finite = np.isfinite(solution.values)
-        errors = np.array(
-            [
-                abs(i.values[finite] - solution.values[finite]).max(initial=0)
-                for i in history(solution)
-            ]
-        )
-        # What lies within the solution's own error is not known, and 0 has no logarithm.
-        floor = max(solution.error_bound, 1e-16)
-        ax.semilogy(
-            np.arange(1, len(errors) + 1),
-            errors.clip(min=floor),
-            "o-" if len(errors) <= _MOST_MARKERS else "-",
-            color=COLOURS[number % len(COLOURS)],
-            markersize=4,
-            label=solution.method.replace("-", " "),
-        )
-    style_chart(ax, "iteration", "largest error")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    ax.legend(frameon=False)
-    return ax
 
 
 def _captioned(ax: Axes, caption: str) -> Axes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,20 @@ from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats
 from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.plot.canvas import COLOURS, INK, axes, plain, short_numbers
-from mdpkit.plot.frames import Result, frame_of
+from mdpkit.plot.frames import Frame, Result, frame_of
+from mdpkit.plot.layout import Space, arrange, half_size
 
 MOST_STATES, MOST_ARROWS = 30, 120
 _GREY = "#777777"
 _BEND, _LOOP = 0.12, 0.55
+_DOT, _MARGIN, _MOST_INCHES = 0.06, 0.3, 60
 _BACKING = {"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
+
+_SHARES = np.array(sorted(np.linspace(0.15, 0.8, 27), key=lambda share: abs(share - 0.46)))[:, None]
+"""How far along its arrow a label may be, the best first."""
+
+_ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+_AROUND = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 
 
 def diagram(result: Result, *, ax: Axes | None = None) -> Axes:
@@ -32,71 +40,99 @@ def diagram(result: Result, *, ax: Axes | None = None) -> Axes:
     if mdp.n_states > MOST_STATES or count_arrows(mdp) > MOST_ARROWS:
         message = f"a diagram holds up to {MOST_STATES} states and {MOST_ARROWS} transitions"
         raise MdpError(Diagnostic(message, help="`plot.values` and `plot.policy` draw any model"))
-    spots = _layout(mdp)
-    points = np.array(list(spots.values()))
-    low, high = points.min(axis=0) - 0.5, points.max(axis=0) + 0.5
-    ax = axes(ax, *(high - low) * min(1.0, 14 / (high - low).max()))
-    values = [""] * mdp.n_states if frame.values is None else short_numbers(frame.values)
-    circles = [_circle(ax, mdp, s, spots["state", s], value) for s, value in enumerate(values)]
-    for state, pair in _pairs(mdp):
-        is_best = frame.best is not None and frame.best[pair]
-        colour, width = (COLOURS[1], 1.8) if is_best else (_GREY, 1.0)
-        home, dot = spots["state", state], spots["pair", pair]
-        ax.plot(*np.transpose([home, dot]), color=colour, linewidth=width, zorder=1)
-        ax.plot(*dot, "o", color=colour if is_best else INK, markersize=7, zorder=5)
-        outcomes = dict(_outcomes(mdp, pair))
-        for target, text in outcomes.items():
-            ends = dot, spots["state", target]
-            # Arrows bow away from the state; one that returns, away from the other states.
-            bend = _bend(*ends, home, _BEND) if target != state else _bend(*ends, 0 * dot, _LOOP)
-            _arrow(ax, ends, bend, circles[target], text, color=colour, linewidth=width)
-        others = [home, *(spots["state", target] for target in outcomes)]
-        _name_dot(ax, dot, others, mdp.names.labels(slice(pair, pair + 1))[0])
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1)
-    ax.set_axis_off()
-    return ax
+    drawing = _Drawing(frame, ax)
+    for dot, pair in drawing.pairs.items():
+        drawing.action(dot, pair)
+    for dot, pair in drawing.pairs.items():
+        drawing.name(dot, pair)
+    drawing.finish(resize=ax is None)
+    return drawing.ax
 
 
 def count_arrows(mdp: MDP) -> int:
     return int(mdp.transitions.nnz - np.count_nonzero(mdp.terminal))
 
 
-def _pairs(mdp: MDP) -> list[tuple[int, int]]:
-    return [(s, pair) for pair, s in enumerate(owners(mdp.offsets).tolist()) if not mdp.terminal[s]]
+class _Drawing:
+    """Its nodes are the states and then a dot for each action; `pairs` has the pair of each dot."""
+
+    def __init__(self, frame: Frame, ax: Axes | None) -> None:
+        self.mdp = mdp = frame.mdp
+        self.ax, self.best, self.states = axes(ax), frame.best, owners(mdp.offsets).tolist()
+        self.pairs = dict(
+            enumerate(np.flatnonzero(~mdp.terminal[self.states]).tolist(), mdp.n_states)
+        )
+        texts = _state_texts(frame)
+        radii = np.array([half_size(t, 10).max() + 0.08 for t in texts] + [_DOT] * len(self.pairs))
+        edges = [(dot, s) for dot, pair in self.pairs.items() for s in self._neighbours(pair)]
+        self.spots = arrange(edges, radii, int(mdp.start.argmax()))
+        self.space = Space(self.spots, radii)
+        self.circles = [self._circle(state, text) for state, text in enumerate(texts)]
+
+    def action(self, dot: int, pair: int) -> None:
+        is_best, state = self.best is not None and self.best[pair], self.states[pair]
+        style: dict[str, Any] = (
+            {"color": COLOURS[1], "lw": 1.8} if is_best else {"color": _GREY, "lw": 1}
+        )
+        home, spot = self.spots[state], self.spots[dot]
+        self.ax.plot(*np.transpose([home, spot]), zorder=1, **style)
+        self.ax.plot(*spot, "o", color=COLOURS[1] if is_best else INK, markersize=7, zorder=5)
+        for target, text in _outcomes(self.mdp, pair):
+            # Arrows bow away from the state; one that returns, away from the other states.
+            away = (home, _BEND) if target != state else (np.zeros(2), _LOOP)
+            self._arrow(spot, target, _bend(spot, self.spots[target], *away), text, **style)
+
+    def name(self, dot: int, pair: int) -> None:
+        """The label goes where there is room, as far as can be from the lines at the dot."""
+        label = self.mdp.names.label(pair)
+        lines = self.spots[self._neighbours(pair)] - self.spots[dot]
+        ways = _AROUND[(_AROUND @ lines.T / np.hypot(*lines.T)).max(axis=1).argsort()]
+        half = half_size(label, 9)
+        candidates = self.spots[dot] + (1.4 * ways).clip(-1, 1) * (half + _DOT + 0.01)
+        self._write(self.space.take(candidates, half), label, size=9, style="italic", zorder=5)
+
+    def finish(self, resize: bool) -> None:
+        """Text does not scale with the axes, so a figure of our own takes the layout's size."""
+        low, high = np.add(self.space.corners(), [[-_MARGIN], [_MARGIN]])
+        self.ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1)
+        self.ax.set_axis_off()
+        if resize:
+            self.ax.figure.figure.set_size_inches((high - low + 0.1).clip(max=_MOST_INCHES))
+
+    def _neighbours(self, pair: int) -> list[int]:
+        return [self.states[pair], *self.mdp.transitions[[pair]].indices.tolist()]
+
+    def _circle(self, state: int, text: str) -> Any:
+        mdp = self.mdp
+        box = {
+            "boxstyle": "square,pad=0.5" if mdp.terminal[state] else "circle,pad=0.45",
+            "facecolor": "#e4e4e4" if mdp.terminal[state] else "#dcedf8",
+            "edgecolor": INK,
+            "linewidth": 2.2 if mdp.start[state] and not mdp.start[~mdp.terminal].all() else 1,
+        }
+        return self._write(self.spots[state], text, size=10, bbox=box).get_bbox_patch()
+
+    def _arrow(self, tail: Floats, target: int, bend: float, text: str, **style: Any) -> None:
+        style |= {"arrowstyle": "-|>", "mutation_scale": 12, "connectionstyle": f"arc3,rad={bend}"}
+        style |= {"patchB": self.circles[target], "zorder": 4, "in_layout": False}
+        self.ax.add_artist(FancyArrowPatch(tuple(tail), tuple(self.spots[target]), **style))
+        if text:
+            span = self.spots[target] - tail
+            arc = tail + _SHARES * (span + 2 * (1 - _SHARES) * bend * np.array([span[1], -span[0]]))
+            spot = self.space.take(arc, half_size(text, 8))
+            self._write(spot, text, size=8, zorder=5, bbox=_BACKING)
+
+    def _write(self, spot: Floats, text: str, **style: Any) -> Text:
+        return self.ax.text(spot[0], spot[1], plain(text), ha="center", va="center", **style)
 
 
-def _layout(mdp: MDP) -> dict[Hashable, Floats]:
-    """In inches, with the long side across and the start to the left."""
-    import networkx as nx
-
-    graph: nx.Graph[Hashable] = nx.Graph()
-    graph.add_nodes_from(("state", state) for state in range(mdp.n_states))
-    for state, pair in _pairs(mdp):
-        targets = mdp.transitions[[pair]].indices.tolist()
-        graph.add_edges_from((("pair", pair), ("state", s)) for s in (state, *targets))
-    hops = dict(nx.shortest_path_length(graph))
-    apart = 1 + max(max(row.values()) for row in hops.values())
-    distances = {a: {b: hops[a].get(b, apart) for b in graph} for a in graph}
-    points = np.array(list(nx.kamada_kawai_layout(graph, dist=distances).values()))
-    if len(points) > 1:
-        points = points @ np.linalg.svd(points)[2].T
-        gaps = np.linalg.norm(points[:, None] - points, axis=2) + np.diag([np.inf] * len(points))
-        points *= 1.35 / np.median(gaps.min(axis=1))
-        points *= -1 if points[mdp.start.argmax(), 0] > 0 else 1
-    return dict(zip(graph, points, strict=True))
-
-
-def _circle(ax: Axes, mdp: MDP, state: int, spot: Floats, value: str) -> Any:
-    name = ", ".join(map(describe_value, mdp.state(state).values()))
-    lines = [END if state == mdp.names.end else name] + [value] * bool(value)
-    box = {
-        "boxstyle": "square,pad=0.5" if mdp.terminal[state] else "circle,pad=0.45",
-        "facecolor": "#e4e4e4" if mdp.terminal[state] else "#dcedf8",
-        "edgecolor": INK,
-        "linewidth": 2.2 if mdp.start[state] and not mdp.start[~mdp.terminal].all() else 1,
-    }
-    text = "\n".join(lines).center(4)
-    return _write(ax, spot, text, size=10, bbox=box).get_bbox_patch()
+def _state_texts(frame: Frame) -> list[str]:
+    names = [", ".join(map(describe_value, state.values())) for state in frame.mdp.names.states()]
+    if frame.mdp.names.end is not None:
+        names[-1] = END
+    if frame.values is not None:
+        names = list(map("\n".join, zip(names, short_numbers(frame.values), strict=True)))
+    return [name.center(4) for name in names]
 
 
 def _outcomes(mdp: MDP, pair: int) -> Iterator[tuple[int, str]]:
@@ -117,31 +153,3 @@ def _outcomes(mdp: MDP, pair: int) -> Iterator[tuple[int, str]]:
 
 def _bend(tail: Floats, head: Floats, avoided: Floats, amount: float) -> float:
     return amount if np.linalg.det([head - tail, avoided - tail]) > 0 else -amount
-
-
-def _arrow(
-    ax: Axes, ends: tuple[Floats, Floats], bend: float, circle: Any, text: str, **style: Any
-) -> None:
-    style |= {"arrowstyle": "-|>", "mutation_scale": 12, "connectionstyle": f"arc3,rad={bend}"}
-    tail, head = map(tuple, ends)
-    ax.add_artist(FancyArrowPatch(tail, head, patchB=circle, zorder=4, in_layout=False, **style))
-    span = ends[1] - ends[0]
-    middle = ends[0] + 0.46 * span + bend * np.array([span[1], -span[0]]) / 2
-    if text:
-        _write(ax, middle, text, size=8, zorder=5, bbox=_BACKING)
-
-
-def _name_dot(ax: Axes, dot: Floats, others: list[Floats], label: str) -> None:
-    """The label goes in the widest gap between the lines that meet at the dot."""
-    angles = np.sort([np.arctan2(*(other - dot)[::-1]) for other in others])
-    gaps = np.diff(angles, append=angles[0] + 2 * np.pi)
-    angle = (angles + gaps / 2)[gaps.argmax()]
-    x, y = np.cos(angle), np.sin(angle)
-    sides = ("right", "center", "left")[round(x) + 1], ("top", "center", "bottom")[round(y) + 1]
-    place = dot + 0.1 * np.array([x, y])
-    _write(ax, place, label, ha=sides[0], va=sides[1], size=9, style="italic", zorder=5)
-
-
-def _write(ax: Axes, spot: Floats, text: str, **style: Any) -> Text:
-    style = {"ha": "center", "va": "center", **style}
-    return ax.text(spot[0], spot[1], plain(text), **style)

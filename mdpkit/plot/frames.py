@@ -15,7 +15,7 @@ from mdpkit.core.objectives import Average, Reach
 from mdpkit.core.results import Evaluation, Iterate, Solution
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.errors import Diagnostic, MdpError, did_you_mean
+from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.learning import Run, Snapshot
 
 Result: TypeAlias = MDP | Evaluation | Run
@@ -93,20 +93,17 @@ def _moment(result: Any, moment: Iterate, step: int) -> Frame:
 def _acting(mdp: MDP, values: Floats, policy: Ints, best: Mask, caption: str = "") -> Frame:
     """No action is shown where the episode is over, or where all are infinitely bad."""
     hopeless = mdp.objective.sign * values == -np.inf
-    idle = mdp.terminal | getattr(mdp.objective, "target", False) | hopeless
-    best = best & ~np.repeat(idle, np.diff(mdp.offsets))
+    best = best & ~np.repeat(mdp.ends | hopeless, np.diff(mdp.offsets))
     return Frame(mdp, values, best, mdp.offsets[:-1] + policy, caption)
 
 
 def states_where(mdp: MDP, where: Where) -> Ints:
     """The states, `end` aside, whose variables have the given values."""
-    variables = {variable.name: variable for variable in mdp.names.variables}
+    if not isinstance(where, Mapping | None):
+        raise MdpError(f'where fixes variables, as in {{"has_key": True}}; not {where!r}')
     chosen = np.ones(mdp.n_states - (mdp.names.end is not None), bool)
     for name, value in (where or {}).items():
-        if name not in variables:
-            hint = did_you_mean(name, variables) or f"the variables are {', '.join(variables)}"
-            raise MdpError(Diagnostic(f"there is no variable `{name}`", help=hint))
-        for column, code in variables[name].columns(value):
+        for column, code in mdp.names.variable(name).columns(value):
             chosen &= column == code
     if not chosen.any():
         raise MdpError(f"no state has {describe_state(where or {})}")

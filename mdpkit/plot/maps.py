@@ -157,9 +157,8 @@ class _Drawing:
             tails = self.centres[places[drawn]]
             heads = tails + steps[drawn]
             points = np.stack([tails, heads, heads * np.nan], axis=1)
-            is_break = np.append((abs(heads[:-1] - tails[1:]) > 0.5).any(axis=1), True)[
-                : len(tails)
-            ]
+            is_break = np.ones(len(tails), bool)
+            is_break[:-1] = (abs(heads[:-1] - tails[1:]) > 0.5).any(axis=1)
             y, x = points[is_break[:, None] | (True, False, False)].T
             # A route that winds through the whole map must not hide it.
             thin = min(2, 0.15 * self.side * math.prod(self.mosaic.shape) / len(route))

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from mdpkit import limits
+from mdpkit.core.grid import panels_of
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import describe_value
 from mdpkit.core.types import Ints
@@ -35,7 +36,7 @@ class Mosaic:
             raise MdpError(Diagnostic("this model has no grid", help=mend))
         self.cells = mdp.grid.cells
         self.states = states_where(mdp, where)
-        panels, firsts = panels_of(mdp, self.states)
+        panels, firsts = panels_of(mdp.names, self.states)
         if len(firsts) > MOST_PANELS:
             example = {v.name: mdp.state(firsts[0])[v.name] for v in mdp.names.variables[2:]}
             message = f"this grid would take {len(firsts):,} panels, and {MOST_PANELS} fit"
@@ -55,9 +56,8 @@ class Mosaic:
         lines = min(max(round(math.sqrt(count * width / height / 2.2)), 1), count)
         across = math.ceil(count / lines)
         title_lines = self.titles[0].count("\n") + 1
-        gap = max(
-            1, round(max(height * lines, width * across) / 40 * (1 + title_lines * (lines > 1)))
-        )
+        side = max(height * lines, width * across)
+        gap = max(1, round(side / 40 * (1 + title_lines * (lines > 1))))
         down, right = np.divmod(np.arange(count), across)
         return np.column_stack([down * (height + gap), right * (width + gap)])
 
@@ -102,17 +102,6 @@ class Mosaic:
         ax.tick_params(length=0, labelsize=8, labelcolor="#666666")
         ax.set(xlim=(-0.5, self.shape[1] - 0.5), ylim=(self.shape[0] - 0.5, -0.5), frame_on=False)
         ax.grid(False)
-
-
-def panels_of(mdp: MDP, states: Ints) -> tuple[Ints, Ints]:
-    """The panel of each of these states, and one state of each panel."""
-    panels, firsts = np.zeros(len(states), np.int64), np.zeros(1, np.intp)
-    for variable in mdp.names.variables[2:]:
-        for column in variable.codes[states].reshape(len(states), -1).T:
-            values, codes = np.unique(column, return_inverse=True)
-            keys = panels * len(values) + codes
-            _, firsts, panels = np.unique(keys, return_index=True, return_inverse=True)
-    return panels, states[firsts]
 
 
 def _title(mdp: MDP, state: int) -> str:

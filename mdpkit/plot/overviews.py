@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,16 @@ from PIL import Image
 
 from mdpkit.core import progress
 from mdpkit.core.arguments import real_number, whole_number
-from mdpkit.core.files import replacing
+from mdpkit.core.files import check_name, replacing
+from mdpkit.core.grid import panels_of
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import describe_value
-from mdpkit.errors import MdpError
 from mdpkit.plot.canvas import Picture, plain
 from mdpkit.plot.charts import policy, values
 from mdpkit.plot.diagrams import count_arrows, diagram
 from mdpkit.plot.frames import Result, Where, frame_of, history, live_states, states_where
 from mdpkit.plot.maps import grid
-from mdpkit.plot.mosaic import MOST_PANELS, panels_of
+from mdpkit.plot.mosaic import MOST_PANELS
 from mdpkit.plot.scales import finite_range
 
 _CLEAR_STATES, _CLEAR_ARROWS = 8, 24
@@ -52,8 +51,7 @@ def animate(
     """Write a solution's iterates, or a run's snapshots, as a GIF of at most `frames` frames."""
     moments, mdp = history(result), frame_of(result).mdp
     milliseconds = 1000 / real_number("fps", fps, 0.1, 50)
-    if Path(path).suffix.lower() != ".gif":
-        raise MdpError(f"cannot write {path}: an animation's name ends in .gif")
+    check_name(path, ".gif")
     steps = _spread(len(moments), whole_number("frames", frames, 2))
     limits = finite_range(np.concatenate([moments[step].values for step in steps]))
     with replacing(path) as scratch:
@@ -81,7 +79,7 @@ def _spread(count: int, most: int) -> list[int]:
 
 
 def _still(result: Result, mdp: MDP, where: Where, **moment: Any) -> Figure:
-    if mdp.grid is not None and len(panels_of(mdp, states_where(mdp, where))[1]) <= MOST_PANELS:
+    if mdp.grid and len(panels_of(mdp.names, states_where(mdp, where))[1]) <= MOST_PANELS:
         return _figure(grid(result, where=where, **moment))
     slices, has_policy = _slices(mdp, where), frame_of(result).best is not None
     picture = Picture(5.5 * (1 + has_policy), 0.8 + 3.4 * len(slices))

@@ -79,9 +79,8 @@ def dimensions_of(mdp: MDP, states: Ints) -> list[Dimension]:
     columns = state_columns(mdp.names, states)
     varying = [Dimension.of(t, cells) for t, cells in columns.items() if (cells != cells[0]).any()]
     sizes = [len(dimension.levels) for dimension in varying]
-    if len(sizes) == 1 or (
-        len(sizes) == 2 and sizes[0] * sizes[1] <= _SPARSEST * len(states) + 1e4
-    ):
+    is_plane = len(sizes) == 2 and sizes[0] * sizes[1] <= _SPARSEST * len(states) + 1e4
+    if len(sizes) == 1 or is_plane:
         return varying
     return [Dimension.of("state number", states)]
 

@@ -13,7 +13,9 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.transforms import IdentityTransform, ScaledTranslation, blended_transform_factory
 from numpy.typing import NDArray
 
+from mdpkit.core.arguments import float_array
 from mdpkit.core.types import Floats
+from mdpkit.errors import MdpError
 from mdpkit.plot.canvas import plain
 
 SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.05, 0.57, 256)))
@@ -25,11 +27,18 @@ _INFINITE = "#f0cfe0"
 def shading(values: Floats, limits: tuple[float, float] | None = None) -> ScalarMappable:
     """A scale of `SHADES`: logarithmic if most values would else look like 0, as in a long maze."""
     finite = values[np.isfinite(values)]
-    low, high = limits or finite_range(finite)
+    low, high = finite_range(finite) if limits is None else checked_limits(limits)
     positive = finite[finite > 0]
-    is_steep = not limits and low >= 0 and positive.size and np.median(positive) < high / 100
+    is_steep = limits is None and low >= 0 and positive.size and np.median(positive) < high / 100
     norm = LogNorm(positive.min(), high) if is_steep else Normalize(low, high)
     return ScalarMappable(norm, SHADES.with_extremes(bad=_INFINITE))
+
+
+def checked_limits(limits: Any) -> tuple[float, float]:
+    ends = float_array("limits", limits)
+    if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] > ends[1]:
+        raise MdpError(f"limits are the low and the high end of the scale, not {limits!r}")
+    return ends[0], ends[1]
 
 
 def shades(scale: ScalarMappable, values: Floats) -> NDArray[np.uint8]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from mdpkit.core.outcomes import running_sums
 from mdpkit.core.statistics import margin_of_error
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
-from mdpkit.solvers.policies import has_stages, read_policy
+from mdpkit.solvers.policies import chances_in, has_stages, read_policy
 from mdpkit.solvers.running import run_loop
 
 _BATCH = 1 << 16
@@ -71,7 +73,8 @@ def simulate(
     """Run `policy`, in any form that `evaluate` takes, from the start distribution.
 
     A return is the discounted sum; under `Average` the mean of a step, or 0 if the episode ends;
-    under `Reach` 1 or 0. The same seed gives the same episodes.
+    under `Reach` 1 or 0. The same seed gives the same episodes. A function is asked once in each
+    state that an episode comes to, and in no other.
     """
     check_model(mdp)
     limits.EPISODES.check(whole_number("episodes", episodes, 1), "the simulation")
@@ -100,26 +103,43 @@ class _Walk:
 
     def __init__(self, mdp: MDP, episodes: int, rng: np.random.Generator) -> None:
         self.mdp, self.rng, self.steps_run = mdp, rng, 0
-        self.ends = mdp.terminal | getattr(mdp.objective, "target", False)
+        self.ends = mdp.ends
         self.states = rng.choice(mdp.n_states, episodes, p=mdp.start).astype(np.int32)
         self.returns, self.weights = np.zeros(episodes), np.ones(episodes)
         self.lengths = np.zeros(episodes, np.int64)
 
     def advance(self, policy: Any, until: int) -> None:
         """Take each episode on until it ends or has `until` steps."""
-        mdp, table = self.mdp, self.mdp.outcomes
-        offsets, pairs, chances = read_policy(mdp, policy)
-        choosing = offsets, running_sums(chances, offsets), pairs
+        mdp, table, count = self.mdp, self.mdp.outcomes, len(self.states)
+        choosing, discount = _choices(mdp, policy), getattr(mdp.objective, "discount", 1.0)
         landing = table.offsets, table.cumulative, table.next_states, table.rewards
         episodes = self.states, self.returns, self.weights, self.lengths
-        discount, first = getattr(mdp.objective, "discount", 1.0), 0
-        while first < len(self.states):
-            steps = min(_BATCH, (len(self.states) - first) * (until - int(self.lengths[-1])))
-            uniforms = self.rng.random(2 * max(steps, 1))
-            self.steps_run += steps
-            arguments = choosing, landing, self.ends, discount, episodes, first, until, uniforms
-            first = run_loop(_walk, self.steps_run > _INTERPRETED_STEPS, *arguments)
-            progress.report("simulating", first / len(self.states))
+        arguments = choosing, landing, self.ends, discount, episodes, until
+        first, uniforms = 0, np.empty(0)
+        while first < count:
+            if len(uniforms):
+                _ask(mdp, policy, self.states.item(first), choosing[1])
+            else:
+                progress.report("simulating", first / count)
+                steps = min(_BATCH, (count - first) * (until - self.lengths.item(-1)))
+                uniforms = self.rng.random(2 * max(steps, 1))
+                self.steps_run += steps
+            compiled = self.steps_run > _INTERPRETED_STEPS
+            first, used = run_loop(_walk, compiled, *arguments, first, uniforms)
+            uniforms = uniforms[used:]
+
+
+def _choices(mdp: MDP, policy: Any) -> tuple[Ints, Floats, Ints]:
+    """Offsets by state, running sums of chances, and pairs. A function's sums are 0 until asked."""
+    if callable(policy):
+        return mdp.offsets, np.zeros(mdp.n_pairs), np.arange(mdp.n_pairs, dtype=np.int32)
+    offsets, pairs, chances = read_policy(mdp, policy)
+    return offsets, running_sums(chances, offsets), pairs
+
+
+def _ask(mdp: MDP, policy: Callable[[Any], Any], state: int, cumulative: Floats) -> None:
+    sums = list(accumulate(chances_in(mdp, state, policy(mdp.names.state(state)))))
+    cumulative[mdp.pairs(state)] = [each / sums[-1] for each in sums]
 
 
 def _walk(
@@ -128,19 +148,23 @@ def _walk(
     ends: Mask,
     discount: float,
     episodes: tuple[Ints, Floats, Floats, Ints],
-    first: int,
     until: int,
+    first: int,
     uniforms: Floats,
-) -> int:
-    """Run episodes from `first` while `uniforms` last, and return the first that is unfinished."""
+) -> tuple[int, int]:
+    """Run episodes from `first` until `uniforms` run out or the policy must be asked.
 
+    Gives the first episode that is unfinished, and how many of `uniforms` were used.
+    """
+    offsets, cumulative, pairs = choosing
     states, returns, weights, lengths = episodes
     used = 0
     for episode in range(first, len(states)):
         while lengths[episode] < until and not ends[states[episode]]:
-            if used == len(uniforms):
-                return episode
-            pair = choosing[2][_draw(choosing[0], choosing[1], states[episode], uniforms[used])]
+            state = states[episode]
+            if used == len(uniforms) or not cumulative[offsets[state + 1] - 1]:
+                return episode, used
+            pair = pairs[_draw(offsets, cumulative, state, uniforms[used])]
             outcome = _draw(landing[0], landing[1], pair, uniforms[used + 1])
             used += 2
             states[episode] = landing[2][outcome]
@@ -148,7 +172,7 @@ def _walk(
             # Flushed to zero, since arithmetic on denormal numbers is slow.
             weights[episode] *= discount if weights[episode] > 1e-290 else 0.0
             lengths[episode] += 1
-    return len(states)
+    return len(states), used
 
 
 def _draw(offsets: Ints, cumulative: Floats, row: int, uniform: float) -> int:

@@ -47,11 +47,8 @@ class Choices:
         change = None
         if len(moved):
             state = int(self.states[moved[0]])
-            old, new = (
-                before.names.labels(np.flatnonzero(states == state)),
-                self.names.labels(moved),
-            )
-            change = f"{self.names.describe(state)}: {old[0]} -> {new[0]}"
+            old = before.names.label(np.argmax(states == state))
+            change = f"{self.names.describe(state)}: {old} -> {self.names.label(moved[0])}"
         return Choices(names, self.states[kept]), len(np.unique(self.states[moved])), change
 
 

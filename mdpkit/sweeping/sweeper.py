@@ -15,6 +15,7 @@ import numpy as np
 
 from mdpkit import limits, loading
 from mdpkit.core import progress
+from mdpkit.core.arguments import check_executor
 from mdpkit.errors import Diagnostic, LimitError, MdpError, ModelError, SolveError, did_you_mean
 from mdpkit.language import Model
 from mdpkit.solvers import solve
@@ -46,8 +47,7 @@ def sweep(
     model = model if isinstance(model, Model) else loading.read(model)
     model.world(params)
     model.objective(objective)
-    if not isinstance(executor, Executor | None):
-        raise MdpError(f"expected a concurrent.futures executor, not {type(executor).__name__}")
+    check_executor(executor)
     grid = _grid(model, over, params or {})
     solver = _Solver(model, dict(params or {}), objective, method, tol)
     shape = tuple(map(len, grid.values()))
@@ -56,10 +56,9 @@ def sweep(
         for index in np.ndindex(shape)
     )
     log, pending = _Log(len(grid)), deque[tuple[Point, Future[Solved]]]()
+    results = _in_order(executor, solver, points, pending) if executor else map(solver, points)
     try:
-        for solved in (
-            _in_order(executor, solver, points, pending) if executor else map(solver, points)
-        ):
+        for solved in results:
             log.add(*solved)
             progress.report("sweeping", len(log.points) / math.prod(shape))
     except KeyboardInterrupt:

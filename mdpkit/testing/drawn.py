@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -42,13 +43,13 @@ class DrawnMDP(MDP):
                     yield f"{state} {action} -> {following}{prob}{earned}"
 
     def _objective(self) -> str:
-        objective, elided = self.objective, ""
+        objective, written = self.objective, ""
         if isinstance(objective, Reach):
             target = np.flatnonzero(objective.target)
-            elided = f"state in {{{_listed(target)}}}" if len(target) else "false"
+            written = f"state in {{{_listed(target)}}}" if len(target) else "false"
         elif isinstance(objective, Horizon) and objective.final is not None:
-            elided = f"[{_listed(objective.final)}][state]"
-        return str(objective).replace("...", elided)
+            written = f"[{_listed(objective.final)}][state]"
+        return str(replace(objective, written=written))
 
 
 def _number(value: Any) -> str:

@@ -55,9 +55,8 @@ class Invariant:
             raise
         except SolveError as error:
             if solution_laws.has_no_limit(error):
-                raise Violation(
-                    f"a model or policy that must have values has none: {error}"
-                ) from None
+                message = f"a model or policy that must have values has none: {error}"
+                raise Violation(message) from None
             raise
 
 

@@ -122,5 +122,5 @@ def _refuse(mdp: MDP, pairs: Ints | list[int], fault: str) -> None:
     """Fail with the first of `pairs`, if there is any."""
     if len(pairs):
         pair = int(pairs[0])
-        state, label = int(owners(mdp.offsets)[pair]), mdp.names.labels(slice(pair, pair + 1))[0]
+        state, label = int(owners(mdp.offsets)[pair]), mdp.names.label(pair)
         raise Violation(f"in state {mdp.names.describe(state)}, `{label}` {fault}", state)

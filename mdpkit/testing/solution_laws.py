@@ -144,7 +144,8 @@ def _random_policy(mdp: MDP, rng: Generator) -> Ints:
 
 
 def _variant(mdp: MDP, rewards: Floats, objective: Objective) -> MDP:
-    return replace(mdp, rewards=rewards, objective=objective, changes=(), build_outcomes=None)
+    plain = replace(mdp, changes=(), build_outcomes=None, draw_outcome=None)
+    return replace(plain, rewards=rewards, objective=objective)
 
 
 def _errors(ours: Evaluation, theirs: Evaluation) -> Any:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from mdpkit.core.arguments import whole_number
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Average, Discounted, Horizon, Objective, Reach, Total
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import MdpError
@@ -87,6 +87,7 @@ def mdps(
 
 def policies(mdp: MDP, *, deterministic: bool = True) -> st.SearchStrategy[Any]:
     """An action for each state or, if not `deterministic`, a probability for each pair."""
+    check_model(mdp)
     counts = np.diff(mdp.offsets).tolist()
     if deterministic:
         return st.tuples(*(st.integers(0, count - 1) for count in counts)).map(np.array)
@@ -95,6 +96,7 @@ def policies(mdp: MDP, *, deterministic: bool = True) -> st.SearchStrategy[Any]:
 
 def value_vectors(mdp: MDP, *, bound: int = 100) -> st.SearchStrategy[Floats]:
     """A value for each state, in quarters from `-bound` to `bound`; 0 in a terminal state."""
+    check_model(mdp)
     most = 4 * whole_number("the bound", bound)
     quarters = (st.just(0) if ends else st.integers(-most, most) for ends in mdp.terminal)
     return st.tuples(*quarters).map(lambda drawn: np.array(drawn) / 4)

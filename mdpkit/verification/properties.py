@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.core.names import END, describe_state, describe_value
+from mdpkit.core.names import describe_value
 from mdpkit.core.types import Mask
+from mdpkit.errors import listed
 from mdpkit.language import program as core
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.rows import Rows
@@ -16,7 +17,7 @@ from mdpkit.language.running.values import column, to_python
 from mdpkit.verification.evaluation import Evaluator, Result
 from mdpkit.verification.intervals import Interval, around
 from mdpkit.verification.queries import STATE
-from mdpkit.verification.report import Refuted, Tally, quoted
+from mdpkit.verification.report import Refuted, Tally
 from mdpkit.verification.solved import Solved
 
 
@@ -69,11 +70,9 @@ def _reads_state(node: Any, variables: set[str]) -> bool:
 def _refutation(claim: core.Property, solved: Solved, row: Rows, by_state: bool) -> Refuted:
     witness, state = _Witness(solved), int(row[STATE][0])
     witness.condition(claim.test, row)
-    variables = solved.mdp.state(state)
-    shown = describe_state({name: quoted(value) for name, value in variables.items()})
-    where = [f"in state {END if state == solved.mdp.names.end else shown}"] * by_state
+    where = [f"in state {solved.mdp.names.describe(state)}"] * by_state
     finding = claim.test.at.finding(f'"{claim.name}" is false', *where, *witness.notes())
-    return Refuted(finding, variables if by_state else None, witness.sides)
+    return Refuted(finding, solved.mdp.state(state) if by_state else None, witness.sides)
 
 
 class _Witness(Evaluator):
@@ -101,7 +100,7 @@ class _Witness(Evaluator):
         if isinstance(node, core.Query) and node.term == "optimal":
             self._keep(node.at.text, result, self._culprit(result, rows))
             best = self.solved.solution.best_actions(int(rows[STATE][0]))
-            self._best = [f"best here: {', '.join(best[:8])}{', ...' * (len(best) > 8)}"]
+            self._best = [f"best here: {listed(best)}"]
         return result
 
     def _culprit(self, holds: Interval, rows: Rows) -> int:
@@ -132,4 +131,4 @@ def _shortest(lower: float, upper: float) -> float:
 
 
 def _shown(side: Any) -> str:
-    return describe_value(quoted(side)).removesuffix(".0")
+    return describe_value(side, quote=True).removesuffix(".0")

@@ -148,16 +148,7 @@ class Report:
 
 
 def describe_setting(params: Mapping[str, Any]) -> str:
-    texts = {name: describe_value(quoted(value)) for name, value in params.items()}
+    texts = {name: describe_value(value, quote=True) for name, value in params.items()}
     return ", ".join(
         f"{name} = {text:.60}{'...' * (len(text) > 60)}" for name, text in texts.items()
     )
-
-
-def quoted(value: Any) -> Any:
-    """A value with each name in it as a property writes it: in quotes, unless an identifier."""
-    if isinstance(value, list | tuple):
-        return [quoted(item) for item in value]
-    if not isinstance(value, str) or value.isidentifier():
-        return value
-    return f"'{value}'" if '"' in value else f'"{value}"'

@@ -7,7 +7,6 @@ import csv
 import math
 import os
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ import numpy as np
 
 import mdpkit
 from mdpkit import formats, plot
+from tests.benchmarks.timing import header, median_time, row
 
 
 def maze(states):
@@ -29,13 +29,8 @@ def maze(states):
 
 
 def seconds(job):
-    """The best of three, and the result."""
-    times = []
-    for _ in range(3):
-        began = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - began)
-    return min(times), result
+    """The median time, and the result."""
+    return median_time(lambda: (job, lambda result: result), repeats=5)
 
 
 def rows_of(path):
@@ -75,9 +70,9 @@ def measure(states, folder):
 def main(states=100_000):
     with TemporaryDirectory() as folder:
         _, small, large = (measure(size, Path(folder)) for size in (100, states, 10 * states))
-    print(f"| seconds | {states:,} states | {10 * states:,} states |\n| --- | ---: | ---: |")
+    header("seconds", f"{states:,} states", f"{10 * states:,} states")
     for job in small:
-        print(f"| {job} | {small[job]:.3f} | {large[job]:.3f} |")
+        row(job, small[job], large[job])
 
 
 if __name__ == "__main__":

@@ -120,3 +120,17 @@ def test_curves_of_different_things_are_not_drawn_together():
         learning_curves(runs)
     with pytest.raises(mdpkit.MdpError, match="results of `learn`"):
         learning_curves(maze)
+
+
+def test_episodes_that_are_stuck_get_a_note(command):
+    rows = "a go -> pit prob 0.5; a go -> goal prob 0.5 reward 1; pit wait -> pit"
+    for name, ends in ("stuck", "goal"), ("sound", "goal, pit"):
+        kept = rows if name == "stuck" else rows.removesuffix("; pit wait -> pit")
+        Path(f"{name}.mdp").write_text(
+            f"table {{ {kept}; start a; terminal {ends} }}; maximize total"
+        )
+    run = mdpkit.learn(mdpkit.load("stuck.mdp"), QLearning(), episodes=20, max_steps=9)
+    assert f"note: {run.truncated.sum()} of 20 episodes got stuck" in repr(run)
+    assert "most often in (state=pit)" in command("learn stuck.mdp --max-steps 9")
+    assert "note" not in command("learn sound.mdp")
+    assert "note" not in command("learn dyna_maze --max-steps 3")

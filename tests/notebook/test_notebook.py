@@ -52,7 +52,7 @@ def test_a_small_grid_is_a_map():
 def test_a_long_table_keeps_its_ends():
     rows = cells(mdpkit.solve(mdpkit.load("gambler")))
     assert [row[0] for row in rows[10:13]] == ["9", "⋮", "91"]
-    assert cells(mdpkit.solve(model("door")))[-1] == ["end", "end", "end", "0", "-"]
+    assert cells(mdpkit.solve(model("door")))[-1] == ["end", "", "", "0", "-"]
 
 
 def test_a_sweep_is_a_table():

@@ -110,6 +110,23 @@ def test_a_diagram_has_each_transition():
     assert {"0.4, −3", "0.8, +2", "+1", "recharge", "high\n16.9"} <= set(texts(ax))
 
 
+@pytest.mark.parametrize("name", ["s{}", "warehouse_{}"])
+@pytest.mark.parametrize("steps", [(1, -1), (1, 0), (5, -3)])
+def test_no_label_of_a_diagram_covers_another(name, steps):
+    rows = [
+        f"{name.format(s)} {action} -> {name.format((s + sign * step) % 17)} prob {p} reward -1"
+        for s in range(1, 16)
+        for action, sign in (("right", 1), ("left", -1))
+        for step, p in zip(steps, (0.8, 0.2), strict=True)
+    ]
+    text = f"table {{ {'; '.join(rows)}; terminal {name.format(0)}, {name.format(16)} }}"
+    ax = plot.diagram(mdpkit.solve(mdpkit.loads(f"{text}\nmaximize discounted(0.9)")))
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.texts]
+    assert len(boxes) == 17 + 30 + 60
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+
+
 @pytest.mark.parametrize(
     ("values", "labels"),
     [

@@ -136,7 +136,7 @@ class _World:
 
     def __init__(self, mdp: MDP, actions: Any) -> None:
         self.mdp, self.actions = mdp, actions
-        self._ends = mdp.terminal | getattr(mdp.objective, "target", False)
+        self._ends = mdp.ends
         self._start_sums = np.cumsum(mdp.start)
 
     def start(self, uniform: float) -> int:

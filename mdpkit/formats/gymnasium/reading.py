@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from mdpkit import limits
 from mdpkit.core import arrays
+from mdpkit.core.arguments import as_array
 from mdpkit.core.mdp import MDP
 from mdpkit.core.names import Variable
-from mdpkit.core.objectives import Objective
+from mdpkit.core.objectives import Objective, check_objective
 from mdpkit.core.outcomes import Outcomes, expected_rewards
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.types import Ints, Mask
@@ -39,8 +40,7 @@ _OUTCOME = np.dtype([("chance", "f8"), ("next", "f8"), ("reward", "f8"), ("ends"
 
 
 def read_environment(env: Any, objective: Objective, start: Any) -> MDP:
-    if not isinstance(objective, Objective):
-        raise MdpError(f"expected an objective such as Discounted(0.9), not {objective!r}")
+    check_objective(objective)
     core = _unwrapped(env)
     n_states, n_actions = int(core.observation_space.n), int(core.action_space.n)
     limits.PAIRS.check(n_states * n_actions, "the environment")
@@ -59,6 +59,7 @@ def read_environment(env: Any, objective: Objective, start: Any) -> MDP:
         np.arange(n_states).repeat(n_actions),
         None,
         lambda row: f"P[{row // n_actions}][{row % n_actions}]",
+        borrowed=True,
     )
     start = _start(core, seen_starts) if start is None else start
     terminal = np.append(terminal, np.ones(extra, bool))
@@ -162,7 +163,8 @@ def _start(core: Any, seen: set[int]) -> Any:
 
 def _padded(value: Any, n_states: int, extra: int) -> Any:
     """A mask or an array of reals by state, with an entry for `end`. Anything else as it is."""
-    is_by_state = np.shape(value) == (n_states,) and np.asarray(value).dtype.kind in "bf"
+    array = as_array("start", value)
+    is_by_state = array.shape == (n_states,) and array.dtype.kind in "bf"
     return np.pad(value, (0, extra)) if is_by_state else value
 
 

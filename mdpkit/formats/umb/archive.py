@@ -64,7 +64,8 @@ class Archive:
         data, size = self._entries[name], count * np.dtype(dtype).itemsize
         if len(data) != size:
             raise Malformed(f"{name} has {len(data):,} bytes, where {INDEX} implies {size:,}")
-        return data.view(dtype)
+        # SciPy would copy a plain view, taking it for a small part of the bytes.
+        return np.frombuffer(data.data, dtype)
 
     def bits(self, name: str, count: int) -> Mask:
         packed = self.array(name, "u1", (count + 63) // 64 * 8)

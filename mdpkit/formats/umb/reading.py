@@ -207,11 +207,8 @@ def _grid(described: Any, names: Names) -> Grid:
     rows, directions = field(described, "rows", list), field(described, "directions", dict)
     widths = {len(row) if isinstance(row, str) else 0 for row in rows}
     places = [v.codes for v in names.variables[:2] if v.codes.ndim == 1]
-    if (
-        len(widths) != 1
-        or len(places) != 2
-        or not set(map(str, directions.values())) <= {*DIRECTIONS}
-    ):
+    strays = set(map(str, directions.values())) - set(DIRECTIONS)
+    if len(widths) != 1 or len(places) != 2 or strays:
         raise Malformed("its map is damaged")
     for codes, size in zip(places, (len(rows), *widths), strict=True):
         if not (codes.size and 0 <= codes.min() <= codes.max() < size):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,10 @@ def _annotations(mdp: MDP) -> dict[tuple[str, str], NDArray[Any]]:
 def _notes(mdp: MDP) -> dict[str, Any]:
     """What the format has no place for."""
     named = [v for v in mdp.names.variables if v.symbols and not valuations.is_boolean(v)]
+    annotation = "target" if isinstance(mdp.objective, Reach) else "final"
     notes = {
         "version": NOTES_VERSION,
-        "objective": str(mdp.objective).replace("(...", "(target").replace("=...", "=final"),
+        "objective": str(replace(mdp.objective, written=annotation)),
         "costs-are-negative-rewards": mdp.tells_costs_from_rewards,
         "has-end": mdp.names.end is not None,
         "symbols": {variable.name: variable.symbols for variable in named},

@@ -1,0 +1,60 @@
+"""Models and results as text for people: the cells that a terminal and a notebook both show."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.core.grid import ARROWS, Grid
+from mdpkit.core.names import END, Names, describe_value
+from mdpkit.core.results import Evaluation
+from mdpkit.core.types import Ints
+
+Table: TypeAlias = list[list[str]]
+"""Columns of one length, each with its title first."""
+
+
+def both_ends(size: int, most: int) -> Ints:
+    """The rows to show: all, or the first and last `most // 2`."""
+    return np.arange(size) if size <= most else np.r_[: most // 2, size - most // 2 : size]
+
+
+def texts(cells: NDArray[Any], digits: int = 7) -> list[str]:
+    """Each cell of a column. One that is masked or `None` is empty."""
+    items = cells.tolist()
+    if cells.dtype.kind == "f":
+        form = f"%.{digits}g"
+        return ["" if item is None else form % item for item in items]
+    if cells.ndim > 1:
+        return list(map(describe_value, items))
+    spelled = {item: describe_value(item) for item in set(items)} | {None: ""}
+    return [spelled[item] for item in items]
+
+
+def state_table(names: Names, states: Ints) -> Table:
+    """A column for each variable. `states` rise, so that `end` can only be the last."""
+    named = states[states != names.end]
+    table = [[variable.name, *texts(variable.values(named))] for variable in names.variables]
+    first, *others = table or [["state", *["()"] * len(named)]]
+    return (
+        [first, *others]
+        if len(named) == len(states)
+        else [[*first, END], *([*column, ""] for column in others)]
+    )
+
+
+def result_table(result: Evaluation, states: Ints) -> Table:
+    """The states, with what was found of them. Digits that are only error are left out."""
+    found = result.findings(states) | {"value": result.significant_values[states]}
+    if result.bias is not None:
+        found = {"gain": found.pop("value")} | found | {"bias": found["bias"].round(9) + 0.0}
+    columns = ([title, *texts(cells)] for title, cells in found.items())
+    return [*state_table(result.mdp.names, states), *columns]
+
+
+def arrows(grid: Grid, names: Names, pairs: Ints) -> NDArray[np.object_]:
+    """For each of `pairs`, the arrow of its direction, or else its label."""
+    signs = [ARROWS.get(grid.directions.get(label, ""), label) for label in names.action_labels]
+    return np.array(signs, object)[names.action_codes[pairs]]
