@@ -9,7 +9,7 @@ from typing import Any
 
 from mdpkit.core.mdp import MDP
 from mdpkit.errors import Diagnostic, MdpError, ModelError, did_you_mean
-from mdpkit.language import Model
+from mdpkit.language.model import Model, check_objective_text
 from mdpkit.resources import bundled_models
 
 
@@ -26,8 +26,7 @@ def load(
     path = locate(model)
     if params or not _is_compiled(path):
         return read(path).compile(params, objective)
-    if not isinstance(objective, str | None):
-        raise MdpError(f'objective takes text such as "maximize average", not {objective!r}')
+    check_objective_text(objective)
     from mdpkit.formats.table import read_table
     from mdpkit.formats.umb import read_umb
 
@@ -59,9 +58,8 @@ def locate(model: str | os.PathLike[str]) -> Path:
         raise MdpError(f"expected a path or the name of a bundled model, not {model!r}")
     name, bundled = os.fspath(model), bundled_models()
     if "\n" in name:
-        raise MdpError(
-            Diagnostic("this is a text, not a path", help="use `loads` for a model's text")
-        )
+        mend = "use `loads` for a model's text"
+        raise MdpError(Diagnostic("this is a text, not a path", help=mend))
     if os.path.exists(name) and not (name in bundled and os.path.isdir(name)):  # noqa: PTH110, PTH112
         return Path(name)
     if name in bundled:

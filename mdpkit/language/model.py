@@ -10,7 +10,7 @@ from typing import Any
 
 from mdpkit.core.mdp import MDP
 from mdpkit.errors import Diagnostic, LimitError, MdpError
-from mdpkit.language import parameters
+from mdpkit.language import changes, parameters
 from mdpkit.language import program as core
 from mdpkit.language.building.compiler import compile_worlds
 from mdpkit.language.lowering.declarations import lower, lower_objective
@@ -65,20 +65,20 @@ class Model:
 
     def admits(self, params: Mapping[str, Any] | None = None) -> bool:
         """Do these parameters meet every `assume`, also after each change?"""
-        worlds = parameters.worlds(self.program, self.world(params).given)
-        return not any(parameters.broken_assumption(world) for _, world in worlds)
+        worlds = changes.worlds(self.world(params))
+        return not any(changes.broken_assumption(world) for _, world in worlds)
 
     def compile(self, params: Mapping[str, Any] | None = None, objective: str | None = None) -> MDP:
         """`objective`, such as "maximize average", replaces the file's."""
         with _refusing_exhaustion():
             goal = self.objective(objective)
             worlds = []
-            for steps, world in parameters.worlds(self.program, self.world(params).given):
-                if error := parameters.broken_assumption(world):
+            for steps, world in changes.worlds(self.world(params)):
+                if error := changes.broken_assumption(world):
                     raise error
                 worlds.append((steps, world))
             for _, world in worlds[1:]:
-                parameters.check_same_states(worlds[0][1], world)
+                changes.check_same_states(worlds[0][1], world)
             return compile_worlds(worlds, goal)
 
     def objective(self, text: str | None = None) -> core.Objective:
@@ -90,10 +90,7 @@ class Model:
                 at = Place(self.program.at.source, end, end)
                 raise at.error("this model has no objective", help=mend)
             return self.program.objective
-        if not isinstance(text, str):
-            mend = "for an object, call `with_objective` on the loaded model"
-            message = f'objective takes text such as "maximize average", not {text!r}'
-            raise MdpError(Diagnostic(message, help=mend))
+        check_objective_text(text)
         expressions = self._expressions.fork()
         objective = lower_objective(expressions, parse_objective(Source("objective", text).whole))
         expressions.scope.raise_findings()
@@ -105,6 +102,13 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.path}>"
+
+
+def check_objective_text(text: object) -> None:
+    if not isinstance(text, str | None):
+        mend = "for an object, call `with_objective` on the loaded model"
+        message = f'objective takes text such as "maximize average", not {text!r}'
+        raise MdpError(Diagnostic(message, help=mend))
 
 
 def parse_constant(text: str, origin: str) -> Any:

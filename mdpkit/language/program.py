@@ -256,10 +256,13 @@ class Parameter(NamedTuple):
 
 
 class Objective(NamedTuple):
+    """`written` is the text of the argument that depends on the state."""
+
     at: Place
     minimize: bool
     kind: str
     arguments: dict[str, Expression]
+    written: str
 
 
 class Change(NamedTuple):

@@ -12,7 +12,7 @@ from mdpkit.core.mdp import MDP
 from mdpkit.core.objectives import Discounted, Horizon, Reach, Total
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Csr, Mask
-from mdpkit.errors import Diagnostic
+from mdpkit.errors import Diagnostic, listed
 from mdpkit.language import program as core
 
 
@@ -44,8 +44,7 @@ def _reached(graph: Csr, sources: Mask) -> Mask:
 
 
 def _endless_states(mdp: MDP) -> Iterator[Diagnostic]:
-    ends = mdp.terminal | mdp.objective.target if isinstance(mdp.objective, Reach) else mdp.terminal
-    graph = _graph(mdp)
+    ends, graph = mdp.ends, _graph(mdp)
     sources = owners(graph.indptr)
     leaves = np.bincount(sources[graph.indices != sources], minlength=mdp.n_states) > 0
     stuck = ~leaves & ~ends & (mdp.n_states > 1)
@@ -79,8 +78,7 @@ def _count(mask: Mask) -> str:
 
 
 def _examples(mdp: MDP, mask: Mask) -> str:
-    states = np.flatnonzero(mask)
-    return ", ".join([*map(mdp.names.describe, states[:3].tolist()), *["..."] * (len(states) > 3)])
+    return listed([mdp.names.describe(state) for state in np.flatnonzero(mask)[:4].tolist()], 3)
 
 
 def _idle_actions(program: core.Program, worlds: list[MDP]) -> Iterator[Diagnostic]:

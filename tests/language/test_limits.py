@@ -7,7 +7,7 @@ import pytest
 import mdpkit
 from mdpkit import limits
 from mdpkit.language import model
-from tests.language.tabulate import compiled
+from tests.language.tabulate import compiled, steps
 
 ALL = {name: each for name, each in vars(limits).items() if isinstance(each, limits.Limit)}
 
@@ -98,3 +98,15 @@ def test_each_outcome_of_a_long_chance_counts_once(monkeypatch):
     monkeypatch.setenv("MDPKIT_MAX_OPERATIONS", "2000")
     arms = "; ".join(f"1/200: x = {k}" for k in range(200))
     assert compiled(f"var x: 0..199 = 0; action go {{ chance {{ {arms} }} }}").n_states == 200
+
+
+@pytest.mark.parametrize("start", ["", "= 0"])
+def test_a_model_near_a_limit_is_counted_first_and_comes_out_the_same(start, monkeypatch):
+    text = f"""var x: 0..4999 {start}; var idle: 0..9 = 0; param p = 0.5
+        action go(n: 1..2) {{ reward x; chance {{ p: x = (3 * x + n) % 5000; else: stop }} }}
+        after 10 steps set p = 0.25"""
+    roomy = compiled(text)
+    monkeypatch.setenv("MDPKIT_MAX_STATES", "5001")
+    tight = compiled(text)
+    assert steps(tight) == steps(roomy)
+    assert steps(tight.changes[0].world) == steps(roomy.changes[0].world)

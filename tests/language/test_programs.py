@@ -388,3 +388,29 @@ def test_shared_draws_keep_the_unlikely_possible():
 def test_a_fault_in_a_shared_draw_blames_only_the_states_that_lead_to_it():
     with pytest.raises(mdpkit.ModelError, match=r"division by zero(.*\n)+.*in state \(x=2\)"):
         compiled(up_and_down(0.5, "reward 1 / (1 - is_all)"))
+
+
+@pytest.mark.parametrize(
+    "objective", ["maximize reach(x == 1 or x > 2)", "minimize horizon(3, final=2 * x)"]
+)
+def test_an_objective_prints_as_it_was_written(objective):
+    text = "var x: 0..3; action go { }\n" + objective.replace(" or ", " # a note\n  or ")
+    assert str(compiled(text).objective) == objective
+
+
+@pytest.mark.parametrize("sense", ["maximize", "minimize"])
+def test_a_large_model_steps_as_its_table_of_outcomes_does(sense):
+    mdp = compiled(f"""var x: 0..29_999
+        action go(n: 0..x % 3) {{
+            k ~ uniform(0..4); reward k * n; x = x // 2 + k
+            if k == n {{ stop }}
+        }}
+        terminal when x % 100 == 0
+        {sense} total""")
+    copy, table = pickle.loads(pickle.dumps(mdp)), mdp.outcomes
+    for state in [*range(0, mdp.n_states, 37), mdp.n_states - 2, mdp.n_states - 1]:
+        action = len(mdp.actions(state)) - 1
+        drawn = table.draw(mdp.offsets[state] + action, np.random.default_rng(state).random())
+        expected = table.next_states[drawn], table.rewards[drawn]
+        assert copy.step(state, action, np.random.default_rng(state))[:2] == expected
+    assert "outcomes" not in vars(copy)

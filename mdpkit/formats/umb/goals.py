@@ -17,7 +17,7 @@ from mdpkit.core.names import Variable
 from mdpkit.errors import ModelError
 from mdpkit.formats.umb.valuations import is_boolean
 from mdpkit.language import Model
-from mdpkit.language.building.objectives import check_objective
+from mdpkit.language.building.objectives import objective_of
 from mdpkit.language.lowering.declarations import lower_objective
 from mdpkit.language.lowering.expressions import Expressions
 from mdpkit.language.lowering.scope import Scope
@@ -53,13 +53,7 @@ class Goal:
         context = _Context(terms, size)
         goal = lower_objective(context.expressions, context.named(self._node))
         context.check_names()
-        arguments = check_objective(context.world, goal)
-        if "final" in goal.arguments:
-            arguments["final"] = context.column(goal.arguments["final"], number)
-        if "condition" in goal.arguments:
-            arguments["target"] = context.column(goal.arguments["condition"], truth)
-        kind: type[objectives.Objective] = getattr(objectives, goal.kind.title())
-        return kind(**arguments, minimize=goal.minimize)
+        return objective_of(context.world, goal, context.column)
 
     def until(self, terms: Terms, size: int) -> Any:
         """By state: whether the episode ends there."""

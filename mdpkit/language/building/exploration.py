@@ -19,6 +19,7 @@ from mdpkit.language.building.expansion import Expander, Faulty
 from mdpkit.language.building.guessing import Rays, Repeats
 from mdpkit.language.building.keysets import KeySet, positions, union
 from mdpkit.language.building.pieces import Piece
+from mdpkit.language.building.sizes import Size
 from mdpkit.language.running.grouping import distinct
 from mdpkit.language.running.space import Keys
 
@@ -27,6 +28,9 @@ _ROUND = 4000
 
 _ROUNDS_AFTER_A_FAULT = 50
 """The search goes on a little after the first fault, to report others with it."""
+
+_DOUBTFUL = 0.35
+"""From this share of a limit on, a model that may not fit is counted before it is stored."""
 
 
 class Exploration:
@@ -39,45 +43,56 @@ class Exploration:
         self.reaches_end = False
         self._space = expanders[0].world.space
         self._round_cost = _ROUND * (len(expanders[0].world.program.actions) + 3)
-        self._seen = KeySet()
+        self._seen, self._size, self._rounds = KeySet(), Size(), 0
         self._rays, self._repeats = Rays(), Repeats(self._seen)
-        self._rounds = self._pairs = self._transitions = 0
         self._most_guesses = limits.STATES.value
-        frontier, patience = roots, _ROUNDS_AFTER_A_FAULT * self._round_cost
+        self._only_counted: list[Keys] = []
+        self._search(roots)
+        # They hold on to the last pieces, which should be freed as they are assembled.
+        del self._rays, self._repeats, self._seen
+        if self._only_counted:
+            keys = union(self._only_counted)
+            for pieces, expander in zip(self.pieces, expanders, strict=True):
+                pieces += (expansion.piece for expansion in expander.expand(keys))
+
+    def _search(self, frontier: Keys) -> None:
+        patience = _ROUNDS_AFTER_A_FAULT * self._round_cost
         while len(frontier) and patience > 0:
-            limits.STATES.check(self._seen.size + len(frontier), "the model")
+            limits.STATES.check(self._size.states + len(frontier), "the model")
             spent = self._spent
             frontier = self._round(frontier, self._guess(frontier))
             patience -= self._spent - spent if self.faulty else 0
-        # They hold on to the last pieces, which should be freed as they are assembled.
-        del self._rays, self._repeats, self._seen
 
     @property
     def _spent(self) -> int:
-        return self._round_cost * self._rounds + self._transitions
+        return self._round_cost * self._rounds + self._size.transitions
+
+    def _is_doubtful(self, size: Size) -> bool:
+        return size.share() > _DOUBTFUL and not size.would_fit(self._space.size)
 
     def _guess(self, frontier: Keys) -> Keys:
-        size, seen = self._space.size, self._seen
-        degree = self._transitions / seen.size if seen.size else 8
-        unknown = size - seen.size - len(frontier)
-        # One state past the limit is enough to refuse the model.
-        most = min(self._most_guesses, limits.STATES.value + 1 - seen.size - len(frontier))
+        box, (states, _, transitions) = self._space.size, self._size
+        degree = max(transitions / states, 1) if states else 8
+        unknown = box - states - len(frontier)
         # The whole box, once that costs no more than the search so far.
-        if 0 < unknown <= most and unknown * degree <= self._spent + self._round_cost:
-            return seen.new(np.arange(size))
+        is_due = 0 < unknown <= min(self._most_guesses, (self._spent + self._round_cost) / degree)
+        if is_due and self._size.would_fit(box):
+            return self._seen.new(np.arange(box))
         ahead = self._repeats.guess(frontier) if unknown else frontier[:0]
         if unknown and not len(ahead) and len(frontier) * degree < self._round_cost:
             ahead = self._rays.guess(frontier)
         if not len(ahead):
             return ahead
-        return seen.new(distinct(ahead[(ahead >= 0) & (ahead < size)]))[:most]
+        # One state past the limit is enough to refuse the model.
+        most = min(self._most_guesses, limits.STATES.value + 1 - states - len(frontier))
+        return self._seen.new(distinct(ahead[(ahead >= 0) & (ahead < box)]))[:most]
 
     def _round(self, frontier: Keys, guesses: Keys) -> Keys:
         """Add the frontier and the guesses that it leads to, and give the next frontier."""
         batch = union([frontier, guesses]) if len(guesses) else frontier
         guessed = len(batch) - len(frontier)
         try:
-            worlds, faulty = self._expand(batch)
+            worlds, faulty = self._expand(batch, is_sure=not guessed)
         except LimitError:
             if not guessed:
                 raise
@@ -91,39 +106,41 @@ class Exploration:
             faulty = [f._replace(keys=f.keys[positions(batch, f.keys) >= 0]) for f in faulty]
         self._keep(batch, worlds, faulty)
         pieces = [piece for pieces in worlds for piece in pieces]
-        self._rays.learn(pieces, guessed, len(batch) - len(frontier))
-        self._repeats.learn(batch, guessed, len(batch) - len(frontier))
+        hits = len(batch) - len(frontier)
+        self._rays.learn([piece for piece in pieces if not piece.is_outline], guessed, hits)
+        self._repeats.learn(batch, guessed, hits)
         following = self._seen.new(union(piece.successors for piece in pieces))
         if len(following) and following[-1] == self._space.size:
             self.reaches_end = True
             return following[:-1]
         return following
 
-    def _expand(self, batch: Keys) -> tuple[list[list[Piece]], list[Faulty]]:
+    def _expand(self, batch: Keys, is_sure: bool) -> tuple[list[list[Piece]], list[Faulty]]:
         worlds: list[list[Piece]] = []
         faulty = []
         for expander in self.expanders:
-            worlds.append([])
-            states, pairs, transitions = self._seen.size, self._pairs, self._transitions
+            pieces: list[Piece] = []
+            size = self._size
             for piece, found, _ in expander.expand(batch):
-                worlds[-1].append(piece)
+                size = size.plus([piece])
+                size.check()
+                # The first piece stays whole, for the next guesses to go by.
+                is_spare = is_sure and len(pieces) > 0 and self._is_doubtful(size)
+                pieces.append(piece.outline() if is_spare else piece)
                 faulty += found
-                states += len(piece.keys)
-                pairs += len(piece.rewards)
-                transitions += len(piece.targets)
-                limits.PAIRS.check(pairs, "the model")
-                limits.TRANSITIONS.check(transitions, "the model")
-                share = None if self._rounds else states / len(batch)
-                progress.report(f"compiling: {states:,} states", share)
+                share = None if self._rounds else size.states / len(batch)
+                progress.report(f"compiling: {size.states:,} states", share)
+            worlds.append(pieces)
         return worlds, faulty
 
     def _keep(self, keys: Keys, worlds: list[list[Piece]], faulty: list[Faulty]) -> None:
         self._seen.add(keys)
-        limits.STATES.check(self._seen.size, "the model")
         self._rounds += 1
-        self._pairs += sum(len(piece.rewards) for piece in worlds[0])
-        self._transitions += sum(len(piece.targets) for piece in worlds[0])
+        self._size = self._size.plus(worlds[0])
         self.faulty += [each for each in faulty if len(each.keys)]
+        if self._is_doubtful(self._size) or any(p.is_outline for each in worlds for p in each):
+            self._only_counted.append(keys)
+            return
         for known, pieces in zip(self.pieces, worlds, strict=True):
             known += pieces
 

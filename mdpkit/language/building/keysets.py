@@ -38,12 +38,10 @@ class KeySet:
     """Sorted runs, each at least four times the next, so that a small addition costs little."""
 
     def __init__(self) -> None:
-        self.size = 0
         self._runs: list[Keys] = []
 
     def add(self, keys: Keys) -> None:
         """`keys` are sorted, and new."""
-        self.size += len(keys)
         while self._runs and len(self._runs[-1]) < 4 * len(keys):
             keys = np.sort(np.concatenate([self._runs.pop(), keys]), kind="stable")
         self._runs.append(keys)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from mdpkit.core import objectives
-from mdpkit.core.types import Mask
 from mdpkit.language import program as core
 from mdpkit.language.running.arithmetic import natural, number, truth
-from mdpkit.language.running.evaluate import evaluate_as
 from mdpkit.language.running.faults import require
-from mdpkit.language.running.space import Keys
 from mdpkit.language.running.values import Value
 from mdpkit.language.running.world import World
+
+ByState: TypeAlias = Callable[[core.Expression, Callable[[Value], Value]], Any]
+"""Gives an expression's value in each state, after a check such as `truth`."""
 
 
 def check_objective(world: World, objective: core.Objective) -> dict[str, Any]:
@@ -28,25 +26,15 @@ def check_objective(world: World, objective: core.Objective) -> dict[str, Any]:
 
 
 def objective_of(
-    world: World, objective: core.Objective, keys: Keys, terminal: Mask
+    world: World, objective: core.Objective, by_state: ByState
 ) -> objectives.Objective:
-    """`keys` leaves out `end`, and so may be one shorter than `terminal`."""
     arguments, given = check_objective(world, objective), objective.arguments
     if "final" in given:
-        states = np.flatnonzero(~terminal)
-        arguments["final"] = np.zeros(len(terminal))
-        arguments["final"][states] = _by_state(world, given["final"], number, keys[states])
+        arguments["final"] = by_state(given["final"], number)
     if "condition" in given:
-        arguments["target"] = np.zeros(len(terminal), bool)
-        arguments["target"][: len(keys)] = _by_state(world, given["condition"], truth, keys)
+        arguments["target"] = by_state(given["condition"], truth)
     kind: type[objectives.Objective] = getattr(objectives, objective.kind.title())
-    return kind(**arguments, minimize=objective.minimize)
-
-
-def _by_state(
-    world: World, node: core.Expression, check: Callable[[Value], Value], keys: Keys
-) -> Any:
-    return world.over(keys, lambda rows: evaluate_as(check, node, rows))
+    return kind(**arguments, minimize=objective.minimize, written=objective.written)
 
 
 def _discount(value: Value) -> float:

@@ -89,6 +89,22 @@ class Piece(NamedTuple):
         """The targets of state `i` are `targets[edges[i]:edges[i + 1]]`."""
         return self.indptr.take(self.offsets)
 
+    def outline(self) -> Piece:
+        """Only the states, their successors and the numbers of pairs and transitions."""
+        nothing = np.zeros(0, np.int32)
+        return self._replace(
+            offsets=nothing,
+            codes=nothing,
+            rewards=np.broadcast_to(0.0, len(self.rewards)),
+            indptr=nothing,
+            targets=np.broadcast_to(0, len(self.targets)),
+            chances=np.zeros(0),
+        )
+
+    @property
+    def is_outline(self) -> bool:
+        return not len(self.offsets)
+
     def select(self, mask: Mask) -> Piece:
         """The piece of some of these states."""
         if mask.all():

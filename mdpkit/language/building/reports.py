@@ -21,6 +21,7 @@ from mdpkit.language.building.steps import blame_assignment
 from mdpkit.language.running import budget
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.space import Keys
+from mdpkit.language.running.values import is_name
 from mdpkit.language.running.world import World
 
 _MOST_FINDINGS = 10
@@ -70,11 +71,12 @@ def _finding(expander: Expander, faulty: Faulty, notes: list[str], objective: st
 def _domain_help(program: core.Program, fault: Fault, action: int | None, objective: str) -> str:
     name = fault.variable
     if fault.values[1].dtype.kind == "u":
+        if not is_name(fault.values[1]):
+            return f"a number does not stand for a name; pick one, as in `{name} = [a, b][k]`"
         return f"add that value to the set of `{name}`, or assign another"
     if objective == "horizon":
-        return (
-            f"the horizon does not bound the states: a counter needs `terminal when {name} == ...`"
-        )
+        mend = f"a counter needs `terminal when {name} == ...`"
+        return f"the horizon does not bound the states: {mend}"
     if action is not None and program.actions[action].choices:
         return f"limit the action's arguments, or bound `{name}` with `min` or `max`"
     return f"limit the action with `when`, or bound `{name}` with `min` or `max`"

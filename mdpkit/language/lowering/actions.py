@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from mdpkit.core.grid import DIRECTIONS
-from mdpkit.errors import did_you_mean
+from mdpkit.errors import unknown
 from mdpkit.language import program as core
 from mdpkit.language.lowering.expressions import Expressions
 from mdpkit.language.lowering.liveness import plan
@@ -18,9 +18,9 @@ from mdpkit.language.source import Place
 class Actions:
     def __init__(self, expressions: Expressions, each_step: Sequence[tree.EachStep]) -> None:
         self._expressions = expressions
-        self._scope = scope = expressions.scope
+        self._scope = expressions.scope
         self._grid = grid = expressions.grid
-        self._variables = set(filter(scope.is_variable, scope.values))
+        self._variables = set(self._scope.variables)
         self._after, self._tiles = Statements(expressions), Statements(expressions)
         self._each_step = tuple(s for each in each_step for s in self._after.block(each.body, {}))
         self._arrivals = grid.bodies(self._tiles, instead=False) if grid else []
@@ -31,10 +31,9 @@ class Actions:
         statements, lower = Statements(self._expressions), self._expressions.lower
         names: dict[str, str] = {}
         clauses = []
+        self._scope.check_distinct([choice.name for choice in choices])
         for argument, domain in choices:
             items = lower(domain, names)
-            if argument.text in names:
-                self._scope.report(argument.at, f"there are two arguments `{argument.text}`")
             clauses.append(core.Clause(statements.local(argument, names), items))
         test = lower(guard, names) if guard else None
         step = self._step(name.at, statements.block(body, names), statements)
@@ -56,14 +55,11 @@ class Actions:
             body += self._grid.move(moves.at, way)
         for at, text in moves.directions:
             if text not in DIRECTIONS:
-                mend = (
-                    did_you_mean(text, DIRECTIONS) or f"the directions are {', '.join(DIRECTIONS)}"
-                )
+                mend = unknown("direction", text, DIRECTIONS).help
                 self._scope.report(at, f"`{text}` is not a direction", mend)
             chosen = core.Assign(at, way.name, core.Literal(at, self._scope.intern(text)))
-            yield core.Action(
-                at, text, (), None, (), self._step(at, (chosen, *body), statements), text
-            )
+            step = self._step(at, (chosen, *body), statements)
+            yield core.Action(at, text, (), None, (), step, direction=text)
 
     def of_table(self, table: Table) -> core.Action:
         choice, label, body = table.action()

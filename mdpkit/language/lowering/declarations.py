@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -43,7 +44,7 @@ def lower_objective(expressions: Expressions, objective: tree.Objective) -> core
     at, minimize, term = objective
     call = tree.Call(term.at, term, (), ()) if isinstance(term, tree.Name) else term
     kind = call.name.text if isinstance(call, tree.Call) else term.at.text
-    arguments = {}
+    arguments, written = {}, "..."
     if not isinstance(call, tree.Call) or kind not in _OBJECTIVES:
         listing = "there are discounted(g), total, horizon(n), average and reach(c)"
         mend = did_you_mean(kind, _OBJECTIVES) or listing
@@ -52,10 +53,11 @@ def lower_objective(expressions: Expressions, objective: tree.Objective) -> core
         for name, value in (expressions.scope.match(call, *_OBJECTIVES[kind]) or {}).items():
             if name in ("final", "condition"):
                 arguments[name] = expressions.lower(value, {})
+                written = " ".join(re.sub(r"#[^\n\"']*\n", " ", value.at.text).split())
             else:
                 what = "the horizon" if name == "n" else "the discount"
                 arguments[name] = expressions.constant(value, what)
-    return core.Objective(at, minimize, kind, arguments)
+    return core.Objective(at, minimize, kind, arguments, written)
 
 
 class _Model:
@@ -142,11 +144,10 @@ class _Model:
         for definition in self._all(tree.Definition):
             self.expressions.function(definition, definition.name)
         for _, signature, body in self._all(tree.Procedure):
+            self.scope.check_distinct(signature)
             statements = Statements(self.expressions)
             names: dict[str, str] = {}
             for argument in signature:
-                if argument.text in names:
-                    self.scope.report(argument.at, f"there are two arguments `{argument.text}`")
                 statements.local(argument, names)
             statements.block(body, names)
 
@@ -183,7 +184,7 @@ class _Model:
                 yield actions.of_table(self._table)
 
     def _change(self, change: tree.Change) -> core.Change:
-        known = [each.name.text for each in self._all(tree.Parameter)]
+        known = self.scope.parameters
         for name, _ in change.settings:
             if name.text not in known:
                 mend = did_you_mean(name.text, known) or "`after` changes only a `param`"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.errors import did_you_mean
+from mdpkit.errors import counted, did_you_mean
 from mdpkit.language import program as core
 from mdpkit.language.lowering import queries
 from mdpkit.language.lowering.liveness import reads
-from mdpkit.language.lowering.scope import Locals, Scope, is_integer, n_arguments
+from mdpkit.language.lowering.scope import Locals, Scope, is_integer
 from mdpkit.language.reading import tree
 from mdpkit.language.running.constructors import list_of
 from mdpkit.language.running.functions import FUNCTIONS
@@ -115,18 +115,15 @@ class Expressions:
 
     def function(self, declared: tree.Definition, use: tree.Name) -> core.Function | None:
         def lower() -> core.Function:
-            names: dict[str, str] = {}
-            for name in declared.signature or ():
-                if name.text in names:
-                    self.scope.report(name.at, f"there are two arguments `{name.text}`")
-                names[name.text] = self.scope.new_slot(name.text)
+            self.scope.check_distinct(signature := declared.signature or ())
+            names = {name.text: self.scope.new_slot(name.text) for name in signature}
             before, slots = self._size, tuple(names.values())
             body = self.lower(declared.value, names)
             return core.Function(slots, body, reads(body) - set(slots), self._size - before)
 
         return self.once(declared.name, use, lower)
 
-    def unknown(self, name: tree.Name, what: str, known: list[str]) -> core.Literal:
+    def _unknown(self, name: tree.Name, what: str, known: list[str]) -> core.Literal:
         hint = _HINTS.get(name.text) or did_you_mean(name.text, known)
         if what == "name" and name.text in self.scope.locals:
             hint = hint or "a local ends with its block; declare it with `let` before that"
@@ -177,7 +174,7 @@ class Expressions:
         if text in self.scope.calls:
             return self.scope.report(at, f"`{text}` must be called", f"write `{text}(...)`")
         known = [*self._own_symbols(), "true", "false", "bool", *self.scope.values, *names]
-        return self.unknown(node, "name", known)
+        return self._unknown(node, "name", known)
 
     def _own_symbols(self) -> list[str]:
         """Every model knows the directions, but without a grid they are seldom what was meant."""
@@ -244,11 +241,11 @@ class Expressions:
             return self.scope.report(node.name.at, f"`{text}` is not a function", mend)
         if not (arity := FUNCTIONS[text].arity if text in FUNCTIONS else None):
             known = [name for name, builtin in FUNCTIONS.items() if builtin.arity]
-            return self.unknown(node.name, "function", [*known, *DISTRIBUTIONS, *self.scope.calls])
+            return self._unknown(node.name, "function", [*known, *DISTRIBUTIONS, *self.scope.calls])
         if node.keywords:
             return self.scope.report(node.keywords[0].name.at, f"`{text}` has no named arguments")
         if not arity[0] <= count <= arity[1]:
             bound, most = ("at least", arity[0]) if count < arity[0] else ("at most", int(arity[1]))
-            wanted = n_arguments(most) if arity[0] == arity[1] else f"{bound} {n_arguments(most)}"
+            wanted = f"{bound} " * (arity[0] < arity[1]) + counted(most, "argument")
             return self.scope.report(at, f"`{text}` takes {wanted}, not {count}")
         return apply(at, text, *(self.lower(argument, names) for argument in node.arguments))

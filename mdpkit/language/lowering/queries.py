@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mdpkit.errors import did_you_mean
+from mdpkit.errors import counted, did_you_mean
 from mdpkit.language import program as core
-from mdpkit.language.lowering.scope import Locals, n_arguments
+from mdpkit.language.lowering.scope import Locals
 from mdpkit.language.reading import tree
 
 if TYPE_CHECKING:
@@ -30,10 +30,9 @@ def _with_changes(expressions: Expressions, call: tree.Call, names: Locals) -> c
     scope, term = expressions.scope, call.name.text
     if call.arguments:
         return scope.report(call.arguments[0].at, f"`{term}` takes changes, as in `{term}(x = 1)`")
-    known = [name for name, each in scope.values.items() if isinstance(each, tree.Parameter)]
-    what = "parameter"
+    known, what = scope.parameters, "parameter"
     if term == "value":
-        known, what = [*known, *filter(scope.is_variable, scope.values)], "variable or parameter"
+        known, what = known + scope.variables, "variable or parameter"
     changes = {}
     for name, value in call.keywords:
         if name.text not in known:
@@ -56,7 +55,7 @@ def _of_action(
         declared = scope.actions[name.text]
         count = len(declared.choices) if isinstance(declared, tree.Action) else 0
         if len(given) != count or (isinstance(action, tree.Call) and action.keywords):
-            wanted = n_arguments(count)
+            wanted = counted(count, "argument")
             return scope.report(action.at, f"the action `{name.text}` takes {wanted}, in order")
         arguments = tuple(expressions.lower(argument, names) for argument in given)
         return _of(call)._replace(action=name.text, arguments=arguments)

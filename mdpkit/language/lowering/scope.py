@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mdpkit.core.grid import DIRECTIONS
-from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.errors import Diagnostic, ModelError, counted
 from mdpkit.language import program as core
 from mdpkit.language.reading import tree
 from mdpkit.language.running import values
@@ -41,6 +41,19 @@ class Scope:
 
     def is_variable(self, name: str) -> bool:
         return isinstance(self.values.get(name), tree.Variable | Place)
+
+    @property
+    def variables(self) -> list[str]:
+        return list(filter(self.is_variable, self.values))
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name, each in self.values.items() if isinstance(each, tree.Parameter)]
+
+    def check_distinct(self, arguments: Sequence[tree.Name]) -> None:
+        for position, (at, text) in enumerate(arguments):
+            if any(text == earlier.text for earlier in arguments[:position]):
+                self.report(at, f"there are two arguments `{text}`")
 
     def new_slot(self, name: str) -> str:
         self.locals.append(name)
@@ -92,9 +105,10 @@ class Scope:
     ) -> dict[str, tree.Expression] | None:
         """The arguments of a call by name, in the order of the signature, if they fit it."""
         names = (*required, *optional)
-        usage = f"write `{call.name.text}({', '.join(names)})`".replace(", max)", ", max=m)")
+        usage = f"write `{call.name.text}({', '.join(names)})`"
+        usage = usage.replace(", max)", ", max=m)").replace("uniform(values)", "uniform(lo..hi)")
         if len(call.arguments) > len(names):
-            takes = f"takes {n_arguments(len(names))}, not {len(call.arguments)}"
+            takes = f"takes {counted(len(names), 'argument')}, not {len(call.arguments)}"
             self.report(call.at, f"`{call.name.text}` {takes}", usage)
             return None
         given = dict(zip(names, call.arguments, strict=False))
@@ -109,10 +123,6 @@ class Scope:
                 self.report(call.at, f"`{call.name.text}` needs its argument `{name_text}`", usage)
                 return None
         return {name: given[name] for name in names if name in given}
-
-
-def n_arguments(count: int) -> str:
-    return f"{count} argument{'s' * (count != 1)}"
 
 
 def is_integer(text: str) -> bool:

@@ -43,11 +43,9 @@ class Statements:
                 drawn.append((statement.name, names[statement.name.text]))
         for name, slot in drawn:
             if slot not in self._expressions.read:
-                hint = did_you_mean(name.text, self._assignable(outer))
-                mend = (
-                    hint or f"a local ends with its block; to keep it, first `let {name.text} = 0`"
-                )
-                self._scope.report(name.at, f"`{name.text}` is drawn but never read", mend)
+                hint = did_you_mean(name.text, [*self._scope.variables, *outer])
+                mend = f"a local ends with its block; to keep it, first `let {name.text} = 0`"
+                self._scope.report(name.at, f"`{name.text}` is drawn but never read", hint or mend)
         return tuple(lowered)
 
     def local(self, name: tree.Name, names: dict[str, str]) -> str:
@@ -90,9 +88,6 @@ class Statements:
     def _slot(self, name: tree.Name, names: Locals) -> str | None:
         return names.get(name.text, name.text if self._scope.is_variable(name.text) else None)
 
-    def _assignable(self, names: Locals) -> list[str]:
-        return [*filter(self._scope.is_variable, self._scope.values), *names]
-
     def _assign(self, node: tree.Assign, names: dict[str, str]) -> Lowered:
         at, name, indices, operator, _ = node
         slot = self._slot(name, names)
@@ -125,7 +120,7 @@ class Statements:
             mend = "what changes from step to step is declared with `var`"
             self._scope.report(name.at, f"`{name.text}` is {kind}, and cannot be changed", mend)
             return
-        hint = did_you_mean(name.text, self._assignable(names))
+        hint = did_you_mean(name.text, [*self._scope.variables, *names])
         if name.text in ("reward", "cost"):
             hint = f"write `{name.text}` without `=`, as in `{name.text} 1`"
         mend = hint or f"a local is declared with `let {name.text} = ...`, a variable with `var`"
@@ -135,6 +130,8 @@ class Statements:
         if not isinstance(call, tree.Call) or call.name.text not in DISTRIBUTIONS:
             word = call.name.text if isinstance(call, tree.Call) else call.at.text
             mend = f"the distributions are {', '.join(DISTRIBUTIONS)}"
+            if not isinstance(call, tree.Call) and any(f"{d}(" in word for d in DISTRIBUTIONS):
+                mend = "draw first, and then compute with what was drawn"
             self._scope.report(call.at, f"`{word}` is not a distribution", mend)
             return
         kind, signature = call.name.text, DISTRIBUTIONS[call.name.text]

@@ -62,7 +62,7 @@ class Lexer:
         self._place = place
         self._expected = expected
         self._blanks = blanks
-        self._hides = cache(self._is_procedure)
+        self.is_procedure = cache(self._is_procedure)
         self._in_table = False
         self._brackets = 0
         self.statement: list[Token] = []
@@ -127,7 +127,7 @@ class Lexer:
         if keyword not in expected or "NAME" not in expected:
             return keyword in expected
         # At the start of a statement both fit: `cost 1`, but `cost += 1`.
-        if at.source.text.startswith("(", at.end) and self._hides(at.text):
+        if at.source.text.startswith("(", at.end) and self.is_procedure(at.text):
             return False
         return not _ASSIGNED.match(at.source.text, at.end)
 

@@ -44,19 +44,12 @@ _KEYWORDS = (
     *("param", "let", "assume", "def", "var", "start", "action", "each", "terminal", "maximize"),
     *("minimize", "after", "property", "grid", "tile", "moves", "table"),
 )
-_COMMANDS = (
-    "reward",
-    "cost",
-    "chance",
-    "move",
-    "goto",
-    "stop",
-    "pass",
-    "let",
-    "if",
-    "for",
-    "while",
-)
+_COMMANDS = "reward", "cost", "chance", "move", "goto", "stop", "pass", "let", "if", "for", "while"
+_FOREIGN_STATEMENTS = {
+    "elif": "write `else if`, after the `}` on its line",
+    "return": "`reward e` earns, `stop` ends the episode, and a function is `let f(a) = e`",
+    **dict.fromkeys(("break", "continue"), "let the test of a `while`, or an `if`, skip the rest"),
+}
 _OPERATORS = frozenset(
     (*"+-*/%<>[(", "//", "**", "..", "==", "!=", "<=", ">=", "in", "not", "and", "or", "if")
 )
@@ -88,7 +81,7 @@ def explain(token: Token, expected: Set[str], lexer: Lexer) -> Diagnostic:
         return finding
     if not token.text and lexer.open:
         return lexer.open[-1].at.finding(f"this `{lexer.open[-1].text}` is never closed")
-    if finding := _misspelled_keyword(token, expected, lexer.statement):
+    if finding := _misspelled_keyword(token, expected, lexer):
         return finding
     message = f"expected {_wanted(expected)}, but found {_found(token)}"
     return token.at.finding(message, help=_mend(token, expected, lexer))
@@ -112,8 +105,9 @@ def _stray(token: Token) -> Diagnostic | None:
     return at.finding(f"`{character}` ({name}) is not part of the language", help=mend)
 
 
-def _misspelled_keyword(token: Token, expected: Set[str], before: list[Token]) -> Diagnostic | None:
+def _misspelled_keyword(token: Token, expected: Set[str], lexer: Lexer) -> Diagnostic | None:
     """`Reward 1` reads as an assignment to `Reward` until its `=` fails to come."""
+    before = lexer.statement
     if len(before) > 1 and before[-2].text != ":":
         return None
     if "~" in expected and before and before[-1].type == "NAME":
@@ -121,8 +115,9 @@ def _misspelled_keyword(token: Token, expected: Set[str], before: list[Token]) -
         hint = did_you_mean(word.text, _COMMANDS)
         if word.text in _KEYWORDS and not hint:
             hint = "a declaration stands outside all braces; is a `}` missing above?"
-        if word.text == "elif":
-            hint = "write `else if`, after the `}` on its line"
+        if lexer.is_procedure(word.text):
+            hint = f"to call it, write `{word.text}()`"
+        hint = _FOREIGN_STATEMENTS.get(word.text, hint)
         if hint and not token.at.source.text.startswith(("==", "++", "--"), token.at.start):
             return word.at.finding(f"`{word.text}` does not start a statement", help=hint)
     return None
@@ -145,8 +140,11 @@ def _wanted(expected: Set[str]) -> str:
 
 
 def _found(token: Token) -> str:
-    if token.text in ("", "\n"):
-        return "the end of the line" if token.text else "the end of the text"
+    if token.text == "\n":
+        return _KINDS["_END"]
+    if not token.text:
+        goes_on = token.at.source.text[token.at.end :].strip()
+        return _KINDS["$END"] if goes_on else "the end of the text"
     return _KINDS["MAP"] if token.type == "MAP" else f"`{token.text}`"
 
 
@@ -155,13 +153,24 @@ def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
     opener = lexer.open[-1] if lexer.open else None
     in_chance = opener and text[: opener.at.start].rstrip().endswith("chance")
     last = lexer.statement[-1].text if lexer.statement else ""
+    first = lexer.statement[0].text if lexer.statement else ""
+    wants_name = expected & {"NAME", "true"} == {"NAME"}
     cases = {
-        f"`{word}` is a reserved word": word in RESERVED
-        and expected & {"NAME", "true"} == {"NAME"},
+        f"`{word}` is a reserved word": word in RESERVED and wants_name,
         **{mend: re.compile(pattern).match(text, start) for pattern, mend in _HABITS.items()},
         "to compare, write `==`": word == "=" and _CONDITIONS & {t.text for t in lexer.statement},
         "a row is `state action -> next`": "->" in expected,
         "a body stands between `{` and `}`": word == ":" and "{" in expected,
+        "there are no slices; write `[xs[i] for i in lo..hi]`": word == ":" and "]" in expected,
+        "an array has one index; for a board, use `cells[r * width + c]`": (
+            first == "var" and last == "]" and word == "["
+        ),
+        "give each variable a line of its own": (
+            word == "," and ("~" in expected or (first == "var" and ":" in expected))
+        ),
+        "a row has one next state; give each a row with its `prob`": (
+            word == "," and "prob" in expected
+        ),
         "`;` parts statements, and `.` decimals": word == "," and "_END" in expected,
         "a branch is `p: statement`; several statements need braces: `p: { ...; ... }`": (
             in_chance and ":" in expected

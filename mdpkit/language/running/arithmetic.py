@@ -50,9 +50,8 @@ def truth(value: Value) -> Value:
         return length(value) > 0
     if value.dtype.kind == "u":
         message = "expected a condition, but this is the name `{}`"
-        require(
-            ~is_name(value), message, value, help="to test for one of several, write `x in {a, b}`"
-        )
+        mend = "to test for one of several, write `x in {a, b}`"
+        require(~is_name(value), message, value, help=mend)
     return value if value.dtype.kind == "b" else value != 0
 
 
@@ -138,10 +137,8 @@ def power(base: Value, exponent: Value) -> Value:
     require(~np.isnan(real), "({}) ** {} is not a real number", base, exponent)
     if base.dtype.kind == "f" or exponent.dtype.kind == "f" or np.any(exponent < 0):
         return finite(real)
-    message = _OVERFLOW.format("{} ** {}")
-    require(
-        abs(real) < _INTEGERS, message, base, exponent, help="a real, such as 2.0, may be larger"
-    )
+    message, mend = _OVERFLOW.format("{} ** {}"), "a real, such as 2.0, may be larger"
+    require(abs(real) < _INTEGERS, message, base, exponent, help=mend)
     return np.power(base, exponent)
 
 

@@ -21,6 +21,7 @@ BATCH_WIDTH = 400_000
 
 _WIDEST_BATCH = 1 << 21
 _LONGEST_BATCH = 1 << 26
+_BY_BATCH = limits.ACTIONS, limits.OUTCOMES, limits.ITEMS, limits.OPERATIONS
 
 
 class TooLarge(Trouble):
@@ -29,12 +30,7 @@ class TooLarge(Trouble):
     def __init__(self, limit: limits.Limit, subject: str) -> None:
         self.limit = limit
         self.subject = subject
-        self.is_divisible = limit in (
-            limits.ACTIONS,
-            limits.OUTCOMES,
-            limits.ITEMS,
-            limits.OPERATIONS,
-        )
+        self.is_divisible = limit in _BY_BATCH
 
     def error(self, *notes: str) -> LimitError:
         return self.limit.error(self.subject, self.at.span if self.at else None, notes)

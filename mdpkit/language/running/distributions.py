@@ -12,7 +12,7 @@ from mdpkit.core.rows import SUM_TOLERANCE
 from mdpkit.core.types import Ints
 from mdpkit.language.running import arithmetic, masses
 from mdpkit.language.running.arithmetic import natural, number
-from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.faults import Fault, blaming, require
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.values import (
     Lists,
@@ -75,10 +75,8 @@ def _uniform(size: int, items: Value) -> Drawn:
 def _indices(size: int, items: Value, check: Callable[[Value], Value]) -> tuple[Drawn, Value]:
     """Each index of a list whose item is not 0, and the sum of each row's items."""
     rows, entries = _outcomes(items, size)
-    try:
+    with blaming(rows):
         weights = column(check(entries), len(rows))
-    except Fault as fault:
-        raise fault.through(rows) from None
     lengths = column(length(items), size)
     kept = np.flatnonzero(weights)
     indices = kept - (np.cumsum(lengths) - lengths)[rows[kept]]

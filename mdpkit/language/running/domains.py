@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.names import describe_value
+from mdpkit.errors import listed
 from mdpkit.language.running.arithmetic import integer
 from mdpkit.language.running.faults import Fault, require
 from mdpkit.language.running.values import (
@@ -77,8 +78,8 @@ class Members:
         return self.members.take(codes)
 
     def describe(self, symbols: Sequence[str]) -> str:
-        shown = [describe_value(each) for each in to_python(self.members[:8], 8, symbols)]
-        return f"{{{', '.join(shown)}{', ...' if self.size > len(shown) else ''}}}"
+        shown = [describe_value(each) for each in to_python(self.members[:9], 9, symbols)]
+        return f"{{{listed(shown)}}}"
 
 
 Domain = Interval | Members

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +62,15 @@ def require(ok: Any, message: str, *values: Any, help: str | None = None) -> Non
     fault = Fault(message, *(take(value, first) for value in values), help=help)
     fault.rows = rows
     raise fault
+
+
+@contextmanager
+def blaming(owners: Ints) -> Iterator[None]:
+    """Within this, a fault of row `i` is one of row `owners[i]`."""
+    try:
+        yield
+    except Fault as fault:
+        raise fault.through(owners) from None
 
 
 def holds(mask: Any) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -14,7 +13,7 @@ from mdpkit.core.types import Ints
 from mdpkit.language.running import arithmetic
 from mdpkit.language.running.arithmetic import integer, number, truth
 from mdpkit.language.running.constructors import fixed, unpack
-from mdpkit.language.running.faults import Fault, require
+from mdpkit.language.running.faults import Fault, blaming, require
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.values import (
     Lists,
@@ -93,7 +92,7 @@ def equal(size: int, left: Value, right: Value) -> Value:
     rows = np.flatnonzero(same)
     (lengths, ours), (_, theirs) = (spread(take(side, rows), len(rows)) for side in (left, right))
     if len(owner := rows[owners(lengths)]):
-        with _blaming(owner):
+        with blaming(owner):
             same[owner[~column(equal(len(owner), ours, theirs), len(owner))]] = False
     return same
 
@@ -113,17 +112,9 @@ def contains(size: int, value: Value, items: Value) -> Value:
     lengths, pool = spread(items, size)
     owner, found = owners(lengths), np.zeros(size, bool)
     if len(owner):
-        with _blaming(owner):
+        with blaming(owner):
             found[owner[column(equal(len(owner), take(value, owner), pool), len(owner))]] = True
     return found
-
-
-@contextmanager
-def _blaming(owner: Ints) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        raise fault.through(owner) from None
 
 
 def _reduction(
@@ -138,12 +129,12 @@ def _reduction(
         rows = size if columns_of(arguments[0]) else 1
         lengths, pool = spread(arguments[0], rows)
         filled, empty = np.flatnonzero(lengths), np.flatnonzero(lengths == 0)
-        with _blaming(owners(lengths)):
+        with blaming(owners(lengths)):
             entries = column(check(pool), int(lengths.sum()))
-        with _blaming(filled):
+        with blaming(filled):
             result = in_bulk(entries, (np.cumsum(lengths) - lengths)[filled], lengths[filled])
         if len(empty):
-            with _blaming(empty):
+            with blaming(empty):
                 result = interleave([result, fold()], [filled, empty])
         return result if rows == size else result[0]
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.core.names import Names
-from mdpkit.errors import Diagnostic, ModelError
+from mdpkit.core.names import Names, describe_value
+from mdpkit.errors import Diagnostic, ModelError, listed
 from mdpkit.language import program as core
 from mdpkit.language.running import budget, lists
 from mdpkit.language.running.arithmetic import natural
@@ -121,12 +121,10 @@ class World:
             return f"{value.starts}..{int(value.starts) + int(value.lengths) - 1}"
         if isinstance(value, tuple | Lists):
             count = len(value) if isinstance(value, tuple) else int(value.lengths)
-            shown = [self._show(lists.item(value, np.int64(k))) for k in range(min(count, 5))]
-            return f"[{', '.join(shown)}{', ...' if count > 5 else ''}]"
+            shown = [self._show(lists.item(value, np.int64(k))) for k in range(min(count, 6))]
+            return f"[{listed(shown, 5)}]"
         plain = to_python(value, 1, self.program.symbols)[0]
-        if isinstance(plain, float):
-            return repr(float(f"{plain:.12g}"))
-        return str(plain).lower() if isinstance(plain, bool) else str(plain)
+        return describe_value(float(f"{plain:.12g}") if isinstance(plain, float) else plain)
 
     def _one_row(self) -> Rows:
         return Rows(self, 1, {ORIGIN: np.zeros(1, np.intp)})
