@@ -93,17 +93,19 @@ def _draws(step: core.Step, rest: core.Block, run: Run) -> Draws:
     )
     groups = group([origins, keys, *columns_of(earned)], size)
     firsts = groups.firsts
-    lengths = np.bincount(origins.take(firsts), minlength=run.rows.size)
-    chances = _whole(np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE), lengths)
+    origins = origins.take(firsts)
+    lengths = np.bincount(origins, minlength=run.rows.size)
+    chances = np.maximum(groups.sums(column(weights, size)), LEAST_CHANCE)
+    _remove_rounding(chances, origins, lengths)
     earned = column(earned, size).take(firsts) if run.itemized else np.zeros(0)
     return Draws(run.rewards, run.turnover, lengths, keys.take(firsts), chances, earned)
 
 
-def _whole(chances: Floats, lengths: Ints) -> Floats:
+def _remove_rounding(chances: Floats, origins: Ints, lengths: Ints) -> None:
     """What `core.rows.remove_rounding` does to a matrix, before any pair copies the draw."""
-    sums = np.add.reduceat(chances, np.cumsum(lengths) - lengths)
-    is_off = abs(sums - 1) > lengths * EPSILON
-    return chances / np.where(is_off, sums, 1).repeat(lengths) if is_off.any() else chances
+    sums = np.bincount(origins, chances)
+    if max(sums.max() - 1, 1 - sums.min()) > EPSILON:
+        chances /= np.where(abs(sums - 1) > lengths * EPSILON, sums, 1).take(origins)
 
 
 def _to_the_end(step: core.Step, rest: core.Block, run: Run) -> Rows:

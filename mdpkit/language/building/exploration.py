@@ -43,7 +43,7 @@ class Exploration:
         self.reaches_end = False
         self._space = expanders[0].world.space
         self._round_cost = _ROUND * (len(expanders[0].world.program.actions) + 3)
-        self._seen, self._size, self._rounds = KeySet(), Size(), 0
+        self._seen, self._size, self._rounds = KeySet(self._space.size), Size(), 0
         self._rays, self._repeats = Rays(), Repeats(self._seen)
         self._most_guesses = limits.STATES.value
         self._only_counted: list[Keys] = []

@@ -35,18 +35,31 @@ def positions(keys: Keys, wanted: Keys) -> Ints:
 
 
 class KeySet:
-    """Sorted runs, each at least four times the next, so that a small addition costs little."""
+    """Keys below `bound`. They lie in sorted runs, each at least four times the next, so that a
+    small addition costs little; and in a mask once that takes not much more memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, bound: int) -> None:
+        self._bound = bound
         self._runs: list[Keys] = []
+        self._mask: Mask | None = None
 
     def add(self, keys: Keys) -> None:
         """`keys` are sorted, and new."""
+        if self._mask is not None:
+            self._mask[keys] = True
+            return
         while self._runs and len(self._runs[-1]) < 4 * len(keys):
             keys = np.sort(np.concatenate([self._runs.pop(), keys]), kind="stable")
         self._runs.append(keys)
+        if self._bound < 64 * len(self._runs[0]) + 100_000:
+            self._mask = np.zeros(self._bound, bool)
+            while self._runs:
+                self._mask[self._runs.pop()] = True
 
     def has(self, keys: Keys) -> Mask:
+        """`keys` may be any numbers."""
+        if self._mask is not None:
+            return self._mask.take(keys, mode="clip") & (keys >= 0) & (keys < self._bound)
         found = np.zeros(len(keys), bool)
         for run in self._runs:
             found |= positions(run, keys) >= 0
@@ -56,4 +69,4 @@ class KeySet:
         """Those of `keys` that are not in the set."""
         for run in reversed(self._runs):
             keys = keys[positions(run, keys) < 0]
-        return keys
+        return keys if self._mask is None else keys[~self.has(keys)]

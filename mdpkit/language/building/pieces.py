@@ -126,9 +126,9 @@ class Piece(NamedTuple):
 
 
 def _rows(indptr: Ints, rows: Ints, targets: Ints, values: Floats) -> tuple[Ints, Floats]:
-    """The entries of these rows. SciPy copies whole rows at a time, but is slow to set out."""
-    if len(targets) + len(rows) < 2000:
-        entries = members(indptr, rows)
+    """The entries of these rows. SciPy copies a row at a time, which pays if they are long."""
+    if len(targets) < 8 * len(indptr) + 2000:
+        entries = members(indptr, rows).astype(np.intp)
         return targets.take(entries), values.take(entries)
     chosen = sp.csr_array((values, targets, indptr))[rows]
     return chosen.indices, chosen.data
