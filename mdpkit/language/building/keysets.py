@@ -35,8 +35,11 @@ def positions(keys: Keys, wanted: Keys) -> Ints:
 
 
 class KeySet:
-    """Keys below `bound`. They lie in sorted runs, each at least four times the next, so that a
-    small addition costs little; and in a mask once that takes not much more memory."""
+    """Keys below `bound`, in a mask once that takes not much more memory than they do.
+
+    Until then they lie in sorted runs, each at least four times the next, so that a small addition
+    costs little.
+    """
 
     def __init__(self, bound: int) -> None:
         self._bound = bound

@@ -51,7 +51,7 @@ class Run:
         self._always = (ORIGIN, WEIGHT, EARNED)
         self._watch = watch
         self._budget = budget.current()
-        self._merged_size = max(rows.size, 64)
+        self._merge_from = 4 * max(rows.size, 64)
 
     def on(self, rows: Rows) -> Run:
         """A run like this one, from the start, on other rows."""
@@ -164,12 +164,14 @@ class Run:
     def _merge(self, node: core.Merge, rows: Rows) -> Rows:
         slots = (ORIGIN, *sorted(node.keep), EARNED)
         rows = rows.only((*slots, WEIGHT))
-        # Merging costs about as much as a few draws, so it waits until the rows have multiplied.
-        if rows.size <= 4 * self._merged_size:
+        if rows.size <= self._merge_from:
             return rows
         groups = group(columns_of(tuple(rows[slot] for slot in slots)), rows.size)
         weights = np.maximum(groups.sums(column(rows[WEIGHT], rows.size)), LEAST_CHANCE)
-        self._merged_size = max(self._merged_size, len(weights))
+        # Merging costs about as much as a few draws, so unless it has just paid well, it waits
+        # until the rows have multiplied.
+        has_paid = 3 * len(weights) < rows.size
+        self._merge_from = 4 * max(self.rows.size if has_paid else len(weights), 64)
         return rows.take(groups.firsts).only(slots).bind({WEIGHT: weights})
 
 
