@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from mdpkit import limits
 from mdpkit.core.arguments import as_array, state_mask
@@ -32,13 +31,14 @@ from mdpkit.errors import Diagnostic, ModelError
 class Pairs:
     """Rows as a user gave them, in any order. `rewards` is by row, or a matrix by transition.
 
-    Unless `transitions` is `borrowed`, the model may take it over and change it.
+    `labels` are the distinct ones, and the number of each row's. Unless `transitions` is
+    `borrowed`, the model may take it over and change it.
     """
 
     transitions: Csr
     rewards: Any
     states: Ints
-    labels: NDArray[Any] | None
+    labels: tuple[list[str], Ints] | None
     describe_row: Callable[[int], str]
     borrowed: bool = False
 
@@ -166,15 +166,13 @@ def _start_distribution(chances: Floats, n_states: int) -> Floats:
     return chances / float(chances.sum())
 
 
-def _names(labels: NDArray[Any] | None, rows: Ints, offsets: Ints) -> Names:
+def _names(labels: tuple[list[str], Ints] | None, rows: Ints, offsets: Ints) -> Names:
     if labels is None:
         codes = np.arange(len(rows), dtype=np.int32) - offsets[owners(offsets)]
-        known = np.arange(codes.max() + 1)
+        known = list(map(str, range(codes.max() + 1)))
     else:
-        known, by_row = np.unique(
-            labels.astype(str) if labels.dtype == object else labels, return_inverse=True
-        )
+        known, by_row = labels
         codes = np.append(by_row, 0)[rows]
     codes = np.where(rows < 0, len(known), codes).astype(np.min_scalar_type(len(known)))
     numbers = Variable("state", np.arange(len(offsets) - 1, dtype=np.int32))
-    return Names((numbers,), codes, (*map(str, known.tolist()), NO_ACTION))
+    return Names((numbers,), codes, (*known, NO_ACTION))

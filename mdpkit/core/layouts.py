@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import scipy.sparse as sp
 
 from mdpkit.core.arguments import as_array, float_array
 from mdpkit.core.arrays import Pairs
-from mdpkit.core.types import Csr
+from mdpkit.core.types import Csr, Ints
 from mdpkit.errors import Diagnostic, ModelError
 
 
@@ -46,17 +48,25 @@ def pairs_by_row(matrix: Any, rewards: Any, states: Any, labels: Any) -> Pairs:
     if (outside := np.flatnonzero((states < 0) | (states >= n_states))).size:
         row = outside[0]
         raise ModelError(f"row {row} belongs to state {states[row]}, outside 0..{n_states - 1}")
-    if labels is not None and (labels := as_array("actions", labels)).shape != (n_rows,):
-        raise ModelError(f"actions must hold a label for each of the {n_rows} rows of P")
     by_row = rewards if sp.issparse(rewards) else float_array("R", rewards)
     return Pairs(
         transitions,
         _matrix("R", by_row) if by_row.ndim == 2 else by_row,
         states.astype(np.int32),
-        labels,
+        None if labels is None else _coded(labels, n_rows),
         describe_row=lambda row: f"row {row} (state {states[row]})",
         borrowed=True,
     )
+
+
+def _coded(labels: Any, n_rows: int) -> tuple[list[str], Ints]:
+    """The distinct labels, numbers first and in order, and which of them each row has."""
+    with suppress(TypeError):
+        if len(items := labels.tolist() if isinstance(labels, np.ndarray) else labels) == n_rows:
+            known = sorted(set(items), key=lambda a: (0, a) if isinstance(a, Real) else (1, str(a)))
+            code_of = {label: code for code, label in enumerate(known)}
+            return list(map(str, known)), np.fromiter(map(code_of.get, items), np.int32, n_rows)
+    raise ModelError(f"actions must hold a label for each of the {n_rows} rows of P")
 
 
 def _matrix(name: str, value: Any) -> Csr:

@@ -76,12 +76,21 @@ def _cells(column: NDArray[Any], end: str) -> NDArray[np.object_]:
         distinct = np.unique(values)
         texts = np.array([repr(v) + end if v == v else end for v in distinct.tolist()], object)
         texts = texts[distinct.searchsorted(values)]
+    elif _is_plain(items := values.tolist()):
+        texts = values.astype(object) + end
     else:
-        items = values.tolist()
         known = {item: _cell(item) + end for item in set(items)}
         texts = np.array(list(map(known.__getitem__, items)), object)
     texts[empty] = end
     return texts
+
+
+def _is_plain(items: list[Any]) -> bool:
+    """Are they all texts that `_cell` would leave as they are? One search does for them all."""
+    if set(map(type, items)) != {str}:
+        return False
+    whole = "\0".join(["", *items])
+    return not (_NEEDS_QUOTES.search(whole) or re.search(f"\0(?:{_FORMULA.pattern})", whole))
 
 
 def _cell(value: Any) -> str:

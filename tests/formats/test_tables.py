@@ -142,3 +142,15 @@ def test_a_table_is_exported_only_if_it_opens_again(path, monkeypatch):
         export(mdp, path)
     assert path.read_text() == "old"
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"), [("a-b", "a-b"), ("=1", "'=1"), ("'@a", "''@a"), ("a,b", '"a,b"')]
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_one_odd_text_among_plain_ones_stays_text(text, cell, place, tmp_path):
+    column, expected = ["plain"], ["name", "plain"]
+    column.insert(place, text)
+    expected.insert(place + 1, cell)
+    mdpkit.formats.write_csv(tmp_path / "t.csv", {"name": np.array(column)})
+    assert (tmp_path / "t.csv").read_text("utf-8").splitlines() == expected
