@@ -22,7 +22,7 @@ from mdpkit.solvers.structure.components import (
     strong_components,
 )
 from mdpkit.solvers.structure.merging import merge
-from mdpkit.solvers.structure.reachability import ending
+from mdpkit.solvers.structure.reachability import ending, state_graph
 
 _FLAT = 1e-9
 """The relative difference in value below which a step counts as level."""
@@ -54,7 +54,7 @@ def find_plateaus(problem: Problem, values: Floats, pairs: Ints, states: Ints) -
     pairs = pairs.compress(level & (problem.rewards.take(pairs) == 0))
     if np.count_nonzero(sizes_of(rows.indptr, pairs) > 1) < _WIDE:
         return None
-    labels = strong_components(rows, rows.mask(pairs)).labels
+    labels = strong_components(state_graph(rows, rows.mask(pairs))).labels
     sizes = np.bincount(labels)
     if sizes.max() < _WIDE:
         return None

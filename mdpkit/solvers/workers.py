@@ -18,6 +18,8 @@ U = TypeVar("U")
 _WORK_PER_THREAD = 150_000
 """Nonzeros whose backup takes about as long as waking a thread."""
 
+_HEAD_START = 200_000
+
 _WORK_PER_CALL = 2_000_000
 """Nonzeros that any of our kernels gets through before a user could notice."""
 
@@ -42,13 +44,13 @@ def in_parts(
         return [task(0, size)]
     threads = min(thread_count(), work // _WORK_PER_THREAD)
     count = threads * (1 + work // (threads * 4 * _WORK_PER_CALL))
+    # The caller does more than its share, so that it is not woken in turn by the last to finish.
+    ends = (_HEAD_START + (work - _HEAD_START) * part // count for part in range(1, count))
     cuts = [
-        bisect_left(range(size), work * part // count, key=work_before)
-        if work_before
-        else size * part // count
-        for part in range(count)
+        bisect_left(range(size), end, key=work_before) if work_before else size * end // work
+        for end in ends
     ]
-    parts = list(pairwise([*cuts, size]))
+    parts = list(pairwise([0, *cuts, size]))
     results = []
     for batch in range(0, count, threads):
         own, *others = parts[batch : batch + threads]

@@ -6,12 +6,15 @@ import numpy as np
 
 from mdpkit.core.jit import inline, kernel, prefetch
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.bellman.rows import Rows, Sweep
+from mdpkit.solvers.bellman.rows import Arrays, Rows, Sweep
 from mdpkit.solvers.workers import in_parts
 
-Arrays = tuple[Ints, Ints, Ints, Floats]
+Index = int | np.uint64
 
-_STREAM = 512
+_ONE, _LINE = np.uint64(1), np.uint64(8)
+"""numba adds a plain integer to an unsigned one as a signed one, and then tests it as an index."""
+
+_STREAM = np.uint64(512)
 """How many entries ahead to ask the memory for, when rows follow one another."""
 
 _AHEAD = 16
@@ -31,8 +34,8 @@ def _read_only(values: Floats) -> Floats:
 
 
 def _share(rows: Rows, pairs: Ints) -> int:
-    """About how many nonzeros `pairs` have."""
-    return rows.size * len(pairs) // rows.n_pairs
+    """About how much work `pairs` are."""
+    return rows.work * len(pairs) // rows.n_pairs
 
 
 def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
@@ -44,16 +47,26 @@ def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
 
 
 @inline
-def _mean(rows: Arrays, pair: int, values: Floats) -> float:
+def _mean(rows: Arrays, pair: Index, values: Floats) -> float:
+    """Two sums, written out, beat the way in which LLVM unrolls one for rows this short."""
     _, indptr, indices, data = rows
-    total = 0.0
-    begin = indptr[pair]
-    prefetch(data, begin + _STREAM)
-    prefetch(indices, begin + _STREAM)
-    prefetch(data, begin + _STREAM + 8)
-    for entry in range(begin, indptr[pair + np.uint32(1)]):
-        total += data[entry] * values[indices[entry]]
-    return total
+    entry, end = np.uint64(indptr[pair]), np.uint64(indptr[pair + _ONE])
+    prefetch(data, entry + _STREAM)
+    prefetch(indices, entry + _STREAM)
+    prefetch(data, entry + _STREAM + _LINE)
+    even = odd = 0.0
+    while entry + _ONE < end:
+        even += data[entry] * values[indices[entry]]
+        odd += data[entry + _ONE] * values[indices[entry + _ONE]]
+        entry += _ONE + _ONE
+    if entry < end:
+        even += data[entry] * values[indices[entry]]
+    return even + odd
+
+
+@inline
+def _span(offsets: Ints, group: Index) -> range:
+    return range(np.uint64(offsets[group]), np.uint64(offsets[group + _ONE]))
 
 
 @inline
@@ -128,7 +141,7 @@ def backup(
     future = _best_future(rows, discount, ceiling)
     task = partial(_backup, *model, _read_only(values), future, out, policy.view(np.uint32))
     low, high, least, most = zip(
-        *in_parts(task, rows.n_states, rows.size, rows.entries_before), strict=True
+        *in_parts(task, rows.n_states, rows.work, rows.work_before), strict=True
     )
     return Sweep(min(low), max(high), min(least), max(most))
 
@@ -149,21 +162,24 @@ def _backup(
     offsets = rows[0]
     is_chain = len(rewards) == len(values)
     low, high, least, most = np.inf, -np.inf, np.inf, -np.inf
-    for state in range(np.uint32(first), np.uint32(stop)):
+    for state in range(np.uint64(first), np.uint64(stop)):
         if fixed[state]:
             top = values[state]
         elif is_chain:
             top = rewards[state] + discount * _mean(rows, state, values)
-        else:
-            choice, top = offsets[state], -np.inf
-            if future < np.inf:
-                choice = policy[state]
-                top = rewards[choice] + discount * _mean(rows, choice, values)
-            for pair in range(offsets[state], offsets[state + 1]):
+        elif future < np.inf:
+            choice: Index = np.uint64(policy[state])
+            top = rewards[choice] + discount * _mean(rows, choice, values)
+            for pair in _span(offsets, state):
                 if rewards[pair] + future > top:
                     q = rewards[pair] + discount * _mean(rows, pair, values)
-                    choice = pair if q > top else choice
-                    top = max(top, q)
+                    choice, top = pair if q > top else choice, max(top, q)
+            policy[state] = choice
+        else:
+            choice, top = np.uint64(offsets[state]), -np.inf
+            for pair in _span(offsets, state):
+                q = rewards[pair] + discount * _mean(rows, pair, values)
+                choice, top = pair if q > top else choice, max(top, q)
             policy[state] = choice
         out[state] = top
         low, high = min(low, top - values[state]), max(high, top - values[state])
@@ -185,7 +201,7 @@ def contenders(
         marks,
         found,
     )
-    parts = in_parts(task, rows.n_states, rows.size, rows.entries_before)
+    parts = in_parts(task, rows.n_states, rows.work, rows.work_before)
     pairs, states = np.concatenate([found[:, first:stop] for first, stop in parts], axis=1)
     return pairs, states
 
@@ -205,9 +221,9 @@ def _contenders(
     stop: int,
 ) -> tuple[int, int]:
     offsets = rows[0]
-    for state in range(np.uint32(first), np.uint32(stop)):
+    for state in range(np.uint64(first), np.uint64(stop)):
         bar = np.nan if fixed[state] else values[state] - margin
-        for pair in range(offsets[state], offsets[state + 1]):
+        for pair in _span(offsets, state):
             marks[pair] = (
                 rewards[pair] + future >= bar
                 and rewards[pair] + discount * _mean(rows, pair, values) >= bar

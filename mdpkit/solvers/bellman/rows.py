@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -15,6 +16,13 @@ from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
 from mdpkit.solvers.workers import interruptible
 
 T = TypeVar("T", bound=NDArray[Any])
+U = TypeVar("U")
+
+Arrays = tuple[Ints, Ints, Ints, Floats]
+"""The `offsets`, `indptr`, `indices` and `data` of some rows."""
+
+_ROW_COST = 3
+"""The entries that could be read in the time that it takes to begin a row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +38,7 @@ class Rows:
     data: Floats
     large: bool
     """Whether numba works on the model that these rows come from, and so on all its parts."""
+    _recalled: dict[object, tuple[list[Mask], object]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         # numba compiles a kernel anew for each mix of read-only and writable arguments.
@@ -48,7 +57,7 @@ class Rows:
         return len(self.data)
 
     @property
-    def arrays(self) -> tuple[Ints, Ints, Ints, Floats]:
+    def arrays(self) -> Arrays:
         return self.offsets, self.indptr, self.indices, self.data
 
     @cached_property
@@ -56,11 +65,9 @@ class Rows:
         return sp.csr_array((self.data, self.indices, self.indptr), (self.n_pairs, self.n_states))
 
     @cached_property
-    def unsigned(self) -> tuple[Ints, Ints, Ints, Floats]:
+    def unsigned(self) -> Arrays:
         """The four arrays for kernels: an unsigned index skips numba's wrap-around test."""
-        offsets, indptr, indices = (
-            a.view(np.uint32) for a in (self.offsets, self.indptr, self.indices)
-        )
+        offsets, indptr, indices = (array.view(np.uint32) for array in self.arrays[:3])
         return offsets, indptr, indices, self.data
 
     @cached_property
@@ -89,12 +96,26 @@ class Rows:
         transposed = interruptible(self.size, pattern.tocsc)
         return transposed.indptr, transposed.indices
 
-    def forget_predecessors(self) -> None:
-        """Free their memory, which is a third of the rows' own."""
+    def recall(self, derive: Callable[..., U], *masks: Mask) -> U:
+        """`derive(self, *masks)`. A step of the analysis often begins with what the last found."""
+        last = self._recalled.get(derive)
+        if not (last and all(map(np.array_equal, last[0], masks))):
+            last = self._recalled[derive] = [mask.copy() for mask in masks], derive(self, *masks)
+        return cast(U, last[1])
+
+    def forget(self) -> None:
+        """Free what only the analysis needs, which takes half as much memory as the rows."""
+        self._recalled.clear()
         vars(self).pop("predecessors", None)
 
-    def entries_before(self, state: int) -> int:
-        return self.indptr.item(self.offsets.item(state))
+    @property
+    def work(self) -> int:
+        return self.work_before(self.n_states)
+
+    def work_before(self, state: int) -> int:
+        """The cost of reading the rows of all earlier states, counted in entries."""
+        pair = self.offsets.item(state)
+        return self.indptr.item(pair) + _ROW_COST * pair
 
     def by_pair(self, by_state: T) -> T:
         """Each state's entry, for each of its pairs."""

@@ -156,13 +156,15 @@ class _Sweeper:
             pace.record(worst)
         return self._rescue(first, stop)
 
-    def _slide(self, front: int, stop: int, width: int, reach: int) -> bool:
+    def _slide(self, first: int, stop: int, width: int, reach: int) -> bool:
         """Pass a window over a component, as far as it will go. True if nothing moved."""
-        still, pace, mark = True, Pace(), front
+        still, pace, mark, front = True, Pace(), first, first
         while front < stop and not self._is_stuck(pace):
             back = min(front + width, stop)
             self._guess(front, back, min(back + reach, stop))
-            settled, front, worst = self._sweep(np.array([front, back], np.int32), (0, 1))
+            # What still moves can unsettle the states just behind it, so the front may fall back.
+            window = np.array([max(first, front - reach), back], np.int32)
+            settled, front, worst = self._sweep(window, (0, 1))
             still &= bool(settled)
             if front > mark + width // 2:
                 pace, mark = Pace(), front

@@ -1,5 +1,7 @@
 """The order in which news travels: components from the end backwards, each from its sources out."""
 
+from functools import partial
+
 import numpy as np
 
 from mdpkit.core.rows import members, offsets_of, sizes_of
@@ -8,29 +10,30 @@ from mdpkit.solvers.methods import sweep_loops
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.running import run_over
 from mdpkit.solvers.structure.components import strong_components
-from mdpkit.solvers.structure.reachability import Search, search
+from mdpkit.solvers.structure.reachability import search, search_states, state_graph
 from mdpkit.solvers.workers import together
 
 _SAMPLE = 997
+_ONE_WAY = 0.1
 
 
 def sweep_order(problem: Problem) -> tuple[Ints, Ints]:
     """The free states in order, and the bounds of their strongly connected components."""
-    rows, usable = problem.rows, problem.free_pairs
-    near, numbering = together(
-        rows.size,
-        lambda: search(rows, problem.sources, usable),
-        lambda: strong_components(rows, usable),
-    )
-    components, count, finished = numbering
-    rows.forget_predecessors()
-    sizes = np.bincount(components.compress(~problem.fixed), minlength=count)
+    rows, graph = problem.rows, state_graph(problem.rows, problem.free_pairs)
+    number = partial(strong_components, graph)
+    if graph.size < rows.size / 2:
+        # Actions share their successors, as on a grid, so the search is likely to be needed.
+        _, numbering = together(rows.size, partial(search_states, problem, problem.sources), number)
+    else:
+        numbering = number()
+    components, count, found = numbering
     # Depth first suits a model that mostly runs one way; breadth first, one that spreads.
-    found, against = finished, _share_against(problem, components, finished)
-    if against > 0.01:
-        spreading = _breadth_first(problem, near, components)
+    if (against := _share_against(problem, components, found)) > _ONE_WAY:
+        spreading = _breadth_first(problem, components)
         if _share_against(problem, components, spreading) < 2 * against:
             found = spreading
+    rows.forget()
+    sizes = np.bincount(components.compress(~problem.fixed), minlength=count)
     order, cursors = np.empty(problem.n_free, np.int32), offsets_of(sizes)
     found = found.compress(~problem.fixed.take(found))
     run_over(sweep_loops.sort_by_component, problem.rows, found, components, cursors, order)
@@ -49,9 +52,9 @@ def _share_against(problem: Problem, components: Ints, order: Ints) -> float:
     return float(rows.data[entries][against].sum() / len(pairs))
 
 
-def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:
+def _breadth_first(problem: Problem, components: Ints) -> Ints:
     """All states by distance from the sources, or from the richest state of a cut-off component."""
-    rows = problem.rows
+    rows, near = problem.rows, search_states(problem, problem.sources)
     far = np.flatnonzero(~near.found)
     if np.count_nonzero(~problem.fixed.take(far)) < problem.n_states / 16:
         return np.concatenate([near.order, far.astype(np.int32)])
@@ -59,4 +62,5 @@ def _breadth_first(problem: Problem, near: Search, components: Ints) -> Ints:
     far = far[np.argsort(-best_rewards[far], kind="stable")]
     seeds = np.zeros(problem.n_states, bool)
     seeds[far[np.unique(components[far], return_index=True)[1]]] = True
-    return np.concatenate([near.order, search(rows, seeds, ~rows.by_pair(near.found)).order])
+    graph = state_graph(rows, problem.free_pairs)
+    return np.concatenate([near.order, search(graph, seeds, ~near.found).order])

@@ -40,8 +40,8 @@ def pack(problem: Problem, order: Ints, lanes: Lanes) -> tuple[Packed, Ints]:
         starts = offsets_of(np.diff(rows.indptr.take(rows.offsets)).take(order))
         packed = empty(offsets, offsets[-1], starts[-1])
         packed[1][offsets] = starts
-    model = rows.offsets, rows.indptr, rows.indices, rows.data, problem.rewards
+    model = *rows.arrays, problem.rewards
     arguments = model, problem.discount, problem.prizes, places, lanes, packed, reaches
     task = partial(run_loop, sweep_loops.pack, needs_compiling(rows), *arguments)
-    in_parts(task, problem.n_states, rows.size, rows.entries_before)
+    in_parts(task, problem.n_states, rows.work, rows.work_before)
     return packed, reaches

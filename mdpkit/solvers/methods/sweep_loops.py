@@ -57,25 +57,26 @@ def pack(
         start = np.uint32(row * len(lanes)) if len(lanes) else new_indptr[row]
         for pair in range(offsets[state], offsets[state + 1]):
             begin, length = indptr[pair], indptr[pair + 1] - indptr[pair]
-            leaving, reward, width = 1 - discount, rewards[pair], len(lanes) or length
+            width, leaving = len(lanes) or length, 1 - discount
+            for lane in range(width):
+                entry = np.uint32(begin + min(lane, length - 1))
+                leaves = (indices[entry] != state) & (lane < length)
+                leaving += discount * data[entry] if leaves else 0.0
+            # A loop that never ends can only lose.
+            scale = 1 / leaving if leaving > 0 else 0.0
+            reward = rewards[pair] * scale if leaving > 0 else -np.inf
             for lane in range(width):
                 entry = np.uint32(begin + min(lane, length - 1))
                 target = places[indices[entry]]
-                chance = discount * data[entry] * ((target != place) & (lane < length))
-                leaving += chance
+                leaves = (target != place) & (lane < length)
+                chance = scale * discount * data[entry] if leaves else 0.0
                 if target == n_free:
                     reward += chance * prizes[indices[entry]]
                     target, chance = place, 0.0
-                new_indices[np.uint32(start + lane)], new_data[np.uint32(start + lane)] = (
-                    target,
-                    chance,
-                )
+                new_indices[np.uint32(start + lane)] = target
+                new_data[np.uint32(start + lane)] = chance
                 reach = max(reach, target)
-            # A loop that never ends can only lose.
-            scale = 1 / leaving if leaving > 0 else 0.0
-            for lane in range(width):
-                new_data[np.uint32(start + lane)] *= scale
-            new_rewards[row] = reward * scale if leaving > 0 else -np.inf
+            new_rewards[row] = reward
             row, start = np.uint32(row + 1), np.uint32(start + width)
             new_indptr[row] = start
         reaches[place] = reach
@@ -206,7 +207,8 @@ def _entries(rows: Packed, lanes: Lanes, row: int) -> tuple[int, int]:
 def _worth(rows: Packed, lanes: Lanes, values: Floats, row: int) -> float:
     _, _, indices, data, rewards = rows
     start, count = _entries(rows, lanes, row)
-    total: float = rewards[row]
-    for lane in range(count):
+    # Most rows have one entry, and so never meet the loop's preamble.
+    total: float = rewards[row] + data[np.uint64(start)] * values[indices[np.uint64(start)]]
+    for lane in range(1, count):
         total += data[np.uint64(start + lane)] * values[indices[np.uint64(start + lane)]]
     return total

@@ -11,6 +11,7 @@ from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_rows import PolicyRows
+from mdpkit.solvers.methods.spreading import is_narrow, spread
 from mdpkit.solvers.problem import Problem
 
 _HOPELESS_BACKUPS = 100_000
@@ -19,6 +20,9 @@ _QUICK_BACKUPS = 250
 
 _CALL_COST = 20_000
 """The nonzeros that a backup could read in the time that it takes to call it."""
+
+_CREEPING = 12
+"""Rounds to go, beyond which it pays to look for a short cut."""
 
 _NEARLY_UNDISCOUNTED = 1 - 1e-6
 _FORCING = 0.1
@@ -72,6 +76,7 @@ class _Iteration:
         self.previous, self.policy = np.empty_like(self.values), problem.first_policy()
         self.ceiling = self.values.max()
         self.sweeps_left = 0.0
+        self.may_have_core = problem.large and problem.n_free == problem.n_states
 
     def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
@@ -88,12 +93,17 @@ class _Iteration:
             if np.isnan(factor) or is_hopeless(pace):
                 return Offer(self.values, settled=False)
             self._damp()
-            if rows:
-                changed = np.count_nonzero(before != self.policy) / len(self.policy)
-                goal = factor * min(_FORCING, changed) if pace.rounds > 1 else factor * _FORCING
-                sweep = self._follow(rows.of(self.policy), sweeps, max(goal, 0.5))
-                if not changed and self._settle(sweep) <= 1:
-                    return Offer(self.values)
+            if not rows:
+                continue
+            changed = np.flatnonzero(before != self.policy)
+            if is_narrow(self.problem, len(changed)) and pace.rounds_left > _CREEPING:
+                least = (sweep.most_change - sweep.least_change) / 100
+                spread(self.problem, self.values, self.policy, changed, least, self.job)
+            share = len(changed) / len(self.policy) if pace.rounds > 1 else 1.0
+            goal = max(factor * min(_FORCING, share), 0.5)
+            sweep = self._follow(rows.of(self.policy), sweeps, goal)
+            if not len(changed) and self._settle(sweep) <= 1:
+                return Offer(self.values)
 
     def _backup(self, problem: Problem) -> Sweep:
         sweep = problem.backup(self.values, self.previous, self.policy, self.ceiling)
@@ -138,23 +148,19 @@ class _Iteration:
             if factor <= goal or pace.rounds >= sweeps:
                 self.sweeps_left = pace.rounds_left if factor > goal else 0.0
                 return sweep
-            if pace.rounds == 2 and chain.large and pace.rounds_left > 40:
+            if pace.rounds == 2 and self.may_have_core and pace.rounds_left > _CREEPING:
                 self._follow_core(chain, sweeps, goal)
 
     def _follow_core(self, chain: Problem, sweeps: int, goal: float) -> None:
         """Where a policy leads to few states, as one that resets does, sweep only those."""
         is_core = np.zeros(chain.n_states, bool)
         is_core[chain.rows.indices] = True
-        if (
-            saving := chain.n_states // int(np.count_nonzero(is_core))
-        ) >= 8 and chain.n_free == chain.n_states:
+        saving = chain.n_states // int(np.count_nonzero(is_core))
+        self.may_have_core = saving >= 8
+        if self.may_have_core:
             core = np.flatnonzero(is_core)
             inner = chain.among(core, self.values)
-            iteration = _Iteration(
-                inner,
-                self.values[core],
-                Tolerance(np.min(self.slack.floor), self.slack.relative),
-                self.job,
-            )
+            slack = Tolerance(np.min(self.slack.floor), self.slack.relative)
+            iteration = _Iteration(inner, self.values[core], slack, self.job)
             iteration._follow(inner, sweeps * min(saving, 32), goal / 4)
             self.values[core] = iteration.values

@@ -18,7 +18,7 @@ from mdpkit.solvers.objectives.upstream import back_up, upstream_states
 from mdpkit.solvers.problem import Answer, Problem
 from mdpkit.solvers.structure.components import end_components
 from mdpkit.solvers.structure.merging import merge
-from mdpkit.solvers.structure.reachability import search, steer, surely_reaching
+from mdpkit.solvers.structure.reachability import search, search_states, steer, surely_reaching
 from mdpkit.solvers.structure.zeros import worthless_pairs
 from mdpkit.solvers.transient import solve_transient
 from mdpkit.solvers.workers import together
@@ -125,7 +125,7 @@ def _without_infinities(problem: Problem, job: Job) -> Answer:
     rows, cycles = problem.rows, classify_cycles(problem, job)
     paying = rows.states_of(cycles.paying)
     havens = problem.fixed | paying | cycles.balanced.states
-    hopeful = search(rows, havens, problem.free_pairs).found
+    hopeful = search_states(problem, havens).found
     safe, usable = surely_reaching(rows, havens, problem.free_pairs, hopeful)
     if safe.all() and not paying.any():
         return solve_balanced(problem, cycles.balanced, job)

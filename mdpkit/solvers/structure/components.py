@@ -12,7 +12,7 @@ from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.running import run_over
 from mdpkit.solvers.structure import loops
-from mdpkit.solvers.structure.reachability import PLAIN_ROUNDS, confined, peeled
+from mdpkit.solvers.structure.reachability import PLAIN_ROUNDS, confined, peeled, state_graph
 
 
 class Components(NamedTuple):
@@ -23,14 +23,13 @@ class Components(NamedTuple):
     finished: Ints
 
 
-def strong_components(rows: Rows, usable: Mask) -> Components:
-    n = rows.n_states
-    labels, finished, pending = (np.empty(n, np.int32) for _ in range(3))
-    graph = rows.offsets, rows.indptr, rows.indices, usable.copy()
-    scratch = np.zeros(n, np.int32), pending, np.empty(4 * n, np.int32)
-    return Components(
-        labels, run_over(loops.tarjan, rows, *graph, labels, finished, *scratch), finished
-    )
+def strong_components(graph: Rows) -> Components:
+    """The components of a `state_graph`."""
+    n = graph.n_states
+    labels, finished = np.empty(n, np.int32), np.empty(n, np.int32)
+    scratch = np.zeros(n, np.int32), np.empty(n, np.int32), np.empty(3 * n, np.int32)
+    count = run_over(loops.tarjan, graph, graph.indptr, graph.indices, labels, finished, *scratch)
+    return Components(labels, count, finished)
 
 
 def staying_within(rows: Rows, components: Ints, usable: Mask) -> Mask:
@@ -97,7 +96,7 @@ def end_components(rows: Rows, usable: Mask) -> EndComponents:
     labels: Ints = np.arange(rows.n_states, dtype=np.int32)
     rounds = 0
     while moves.any() and (moves := confined(rows, moves)).any():
-        components, count, _ = strong_components(rows, moves)
+        components, count, _ = strong_components(state_graph(rows, moves))
         inside = moves if count == 1 else staying_within(rows, components, moves)
         if np.array_equal(inside, moves):
             labels = components

@@ -1,6 +1,7 @@
 """Graph searches in linear time, as loops for `run_loop`."""
 
-from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.types import Ints, Mask
+from mdpkit.solvers.bellman.rows import Arrays
 
 Graph = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 """The `offsets`, `indptr`, `indices`, `owners` and two arrays of `predecessors` of some rows."""
@@ -56,7 +57,7 @@ def attract(
 
 
 def nearest(
-    rows: tuple[Ints, Ints, Ints, Floats],
+    rows: Arrays,
     usable: Mask,
     levels: Ints,
     far: int,
@@ -84,11 +85,22 @@ def nearest(
         choices[choice] = usable[choice]
 
 
+def successors(rows: Arrays, usable: Mask, seen: Ints, starts: Ints, targets: Ints) -> None:
+    """List the states that each state's usable pairs lead to, once each. `seen` starts as zeros."""
+    offsets, indptr, indices, _ = rows
+    size = starts[0] = 0
+    for state in range(len(seen)):
+        for pair in range(offsets[state], offsets[state + 1]):
+            for entry in range(indptr[pair], indptr[pair + usable[pair]]):
+                targets[size] = target = indices[entry]
+                size += seen[target] != state + 1
+                seen[target] = state + 1
+        starts[state + 1] = size
+
+
 def tarjan(
-    offsets: Ints,
-    indptr: Ints,
-    indices: Ints,
-    usable: Mask,
+    starts: Ints,
+    targets: Ints,
     components: Ints,
     finished: Ints,
     low: Ints,
@@ -98,33 +110,26 @@ def tarjan(
     """Number the strongly connected components, successors first, and return their count.
 
     `finished` gets the states in post-order. `low` starts as zeros;
-    `path` has four cells for each state.
+    `path` has three cells for each state.
     """
     count = clock = waiting = done = 0
     for root in range(len(low)):
-        state, depth = root, 0 if low[root] == 0 else -4
+        state, depth = root, 0 if low[root] == 0 else -3
         while depth >= 0:
             if low[state] == 0:
                 clock += 1
                 low[state] = path[depth + 1] = clock
-                path[depth], path[depth + 2] = state, offsets[state]
-                path[depth + 3] = indptr[offsets[state]]
+                path[depth], path[depth + 2] = state, starts[state]
                 pending[waiting] = state
                 waiting += 1
-            pair, entry, least = path[depth + 2], path[depth + 3], low[state]
-            while pair < offsets[state + 1]:
-                if entry == indptr[pair + 1] or not usable[pair]:
-                    pair += 1
-                    entry = indptr[pair]
-                elif low[indices[entry]] == 0:
-                    break
-                else:
-                    least = min(least, low[indices[entry]])
-                    entry += 1
+            entry, end, least = path[depth + 2], starts[state + 1], low[state]
+            while entry < end and low[targets[entry]]:
+                least = min(least, low[targets[entry]])
+                entry += 1
             low[state] = least
-            if pair < offsets[state + 1]:
-                path[depth + 2], path[depth + 3] = pair, entry
-                state, depth = indices[entry], depth + 4
+            if entry < end:
+                path[depth + 2] = entry
+                state, depth = targets[entry], depth + 3
                 continue
             finished[done] = state
             done += 1
@@ -133,7 +138,7 @@ def tarjan(
                     waiting -= 1
                     low[pending[waiting]], components[pending[waiting]] = _FINISHED, count
                 count += 1
-            depth -= 4
+            depth -= 3
             state = path[max(depth, 0)]
     return count
 

@@ -1,7 +1,6 @@
 """Who can get where: perhaps, surely, or never. `usable` is always a mask by pair."""
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from mdpkit.core.types import Ints, Mask
 from mdpkit.solvers.bellman import arithmetic
 from mdpkit.solvers.bellman.rows import Rows
 from mdpkit.solvers.problem import Problem
-from mdpkit.solvers.running import run_over
+from mdpkit.solvers.running import needs_compiling, run_over
 from mdpkit.solvers.structure import loops
 
 PLAIN_ROUNDS = 4
@@ -30,10 +29,6 @@ class Search(NamedTuple):
         return self.levels < loops.NEVER
 
 
-_last_searches: WeakKeyDictionary[Rows, tuple[Mask, Mask, Search]] = WeakKeyDictionary()
-"""One step of the analysis often begins with the search that the one before ended on."""
-
-
 def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
     queue, via, levels = np.empty((3, rows.n_states), np.int32)
     if needed.all():
@@ -45,11 +40,31 @@ def _attract(rows: Rows, usable: Mask, needed: Ints) -> Search:
 
 def search(rows: Rows, targets: Mask, usable: Mask) -> Search:
     """Breadth first, backwards: the states that have some chance of reaching `targets`."""
-    last = _last_searches.get(rows)
-    if not (last and np.array_equal(last[0], targets) and np.array_equal(last[1], usable)):
-        result = _attract(rows, usable.copy(), (~targets).astype(np.int32))
-        last = _last_searches[rows] = targets.copy(), usable.copy(), result
-    return last[2]
+    return rows.recall(_search, targets, usable)
+
+
+def _search(rows: Rows, targets: Mask, usable: Mask) -> Search:
+    return _attract(rows, usable.copy(), (~targets).astype(np.int32))
+
+
+def state_graph(rows: Rows, usable: Mask) -> Rows:
+    """One row for each state, of all that its usable pairs lead to. Its chances mean nothing."""
+    return rows.recall(_state_graph, usable)
+
+
+def _state_graph(rows: Rows, usable: Mask) -> Rows:
+    n = rows.n_states
+    starts, targets = np.empty(n + 1, np.int32), np.empty(rows.size + 1, np.int32)
+    seen = np.zeros(n, np.int32)
+    run_over(loops.successors, rows, rows.arrays, usable.copy(), seen, starts, targets)
+    targets = targets[: starts[-1]]
+    offsets = np.arange(n + 1, dtype=np.int32)
+    return Rows(offsets, starts, targets, np.broadcast_to(1.0, len(targets)), needs_compiling(rows))
+
+
+def search_states(problem: Problem, targets: Mask) -> Search:
+    """`search` by all free pairs, without `via`. It is faster where actions share successors."""
+    return search(state_graph(problem.rows, problem.free_pairs), targets, ~problem.fixed)
 
 
 def confined(rows: Rows, usable: Mask, havens: Mask | None = None) -> Mask:

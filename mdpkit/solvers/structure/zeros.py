@@ -14,7 +14,8 @@ from mdpkit.solvers.structure.reachability import confined, search
 def worthless_pairs(problem: Problem) -> Mask:
     """The pairs that keep the value of a free state at exactly 0; none, if signs are mixed."""
     rows, none = problem.rows, problem.rows.no_pairs()
-    if not problem.sign:
+    least, most = problem.payoffs
+    if not problem.sign or least > 0 or most < 0:
         return none
     idle: Mask = ~problem.fixed
     if problem.rewards.any():
