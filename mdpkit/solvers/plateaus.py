@@ -67,7 +67,7 @@ def brisk_policy(problem: Problem, values: Floats, job: Job) -> tuple[Ints, Floa
     """The best policy when each step costs a tiny share of the value, and its values then."""
     tolls = Tolerance.of(problem, _TOLL, values).at(values, _TOLL / 100)
     tolled = replace(problem, rewards=problem.rewards - problem.rows.by_pair(tolls))
-    values = improve(tolled, None, Tolerance(tolls / 4), job).values
+    values = improve(tolled, values, Tolerance(tolls / 4), job).values
     return ending(problem, tolled.greedy(values)[1]), values
 
 

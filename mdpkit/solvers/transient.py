@@ -35,6 +35,9 @@ from mdpkit.solvers.workers import together
 
 _ROUNDS = 3
 
+_NEAR_PLATEAUS = 1e-14
+"""The relative residual that tells steps which are almost level from ties."""
+
 _EXACTLY_SOLVED = 100
 """So few states that long decimals are quick, and can tell the ties on a plateau apart."""
 
@@ -56,9 +59,11 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
     return replace(answer, iterates=tuple(iterates))
 
 
-def _in_doubles(problem: Problem, job: Job) -> Answer:
-    level = job.tol / 4 * max(1 - problem.discount, 1 / _likely_steps(problem))
-    start: Floats | None = None
+def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answer:
+    """The best that doubles can prove. One side of a bracket has values to `start` from."""
+    level = _first_level(problem, job.tol)
+    if start is not None:
+        level = min(level, _NEAR_PLATEAUS)
 
     @cache
     def miss(answer: Answer) -> float:
@@ -130,11 +135,23 @@ def _bracketed(problem: Problem, values: Floats, job: Job) -> Answer:
     )
     if not (plateaus and (relaxation := relaxed(problem, plateaus, values))):
         return unproven(problem, values)
+    low = _in_doubles(problem.following(policy), finer, values)
+    if not is_acceptable(problem, low.values, low.errors, job.tol):
+        return unproven(problem, values)
     merged, groups = relaxation
-    low, high = _in_doubles(problem.following(policy), finer), _in_doubles(merged, finer)
+    start = merged.prizes.copy()
+    start[groups] = values
+    high = _in_doubles(merged, finer, start)
     lower, upper = low.values - low.errors, (high.values + high.errors)[groups]
     errors = ((upper - lower) / 2 + 2 * EPSILON * np.maximum(upper, -lower)) * ~problem.fixed
     return Answer((lower + upper) / 2, errors, problem.rows.mask(policy) & problem.free_pairs)
+
+
+def _first_level(problem: Problem, tol: float) -> float:
+    """The residual that is likely to keep the error within `tol`."""
+    # Far from a rare reward, a value fades as fast as its error, so a discount is no help.
+    fades = 0 in problem.payoffs and np.count_nonzero(problem.rewards) < problem.n_free / 8
+    return tol / 4 * max(0 if fades else 1 - problem.discount, 1 / _likely_steps(problem))
 
 
 def _likely_steps(problem: Problem) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
 
 import mdpkit
 from mdpkit import MDP, Average, Discounted, Reach, Total
@@ -85,3 +86,27 @@ def test_rewards_that_are_the_fall_of_a_potential_balance_in_every_cycle(seed):
         P[action, np.arange(n + 1), rng.integers(0, n, n + 1)] += 0.5
     mdp = MDP.from_arrays(P, (potential - P @ potential).T, objective=Total(), terminal=[n])
     assert mdpkit.solve(mdp).values == pytest.approx(potential + 5, abs=1e-6)
+
+
+@pytest.mark.parametrize("hole", ["", "{ cost 1 }"])
+def test_a_wide_lake_where_a_policy_can_dawdle_for_ever_so_long(hole):
+    tiles = np.where(np.random.default_rng(0).random((100, 100)) < 0.1, "H", ".")
+    tiles[:2, :2] = tiles[-2:, -2:] = "."
+    tiles[0, 0], tiles[-1, -1] = "S", "G"
+    rows = "\n".join(map("".join, tiles))
+    mdp = mdpkit.loads(f'''
+        grid """\n{rows}\n"""
+        moves left, down, right, up slip 0.2
+        tile "H" terminal {hole}
+        tile "G" terminal {{ reward 1 }}
+        maximize total
+    ''')
+    solution = mdpkit.solve(mdp)
+    pairs = mdp.offsets[:-1] + solution.policy
+    assert solution.error_bound <= 1e-6
+    best = np.maximum.reduceat(mdp.rewards + mdp.transitions @ solution.values, mdp.offsets[:-1])
+    assert best == pytest.approx(solution.values, abs=2e-6)
+    # A faint discount keeps these equations solvable where the policy stays for ever.
+    going = (1 - 1e-15) * sp.diags_array(1.0 * ~mdp.terminal) @ mdp.transitions[pairs]
+    earned = spsolve((sp.eye_array(mdp.n_states) - going).tocsc(), mdp.rewards[pairs])
+    assert earned == pytest.approx(solution.values, abs=2e-6)

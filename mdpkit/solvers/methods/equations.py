@@ -29,11 +29,14 @@ class Equations:
     _failures: int = 0
     _wait: int = 0
 
+    def may_iterate(self, problem: Problem) -> bool:
+        is_few = problem.n_free <= (FEW_STATES if problem.large else 3 * FEW_STATES)
+        return not is_few and self.job.iterates is None
+
     def solve(self, chain: Problem, start: Floats, slack: Tolerance, leeway: float) -> Floats:
         """Values with residuals within `leeway` times `slack`, or as near as doubles allow."""
-        is_few = chain.n_free <= (FEW_STATES if chain.large else 3 * FEW_STATES)
         values, self._wait = None, self._wait - 1
-        if not (is_few or self._wait >= 0 or self.job.iterates is not None):
+        if self.may_iterate(chain) and self._wait < 0:
             values = self._iterate(chain, start, slack, leeway)
             if values is None:
                 self.job.stubborn.add(chain.n_free)

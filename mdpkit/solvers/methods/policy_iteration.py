@@ -1,5 +1,7 @@
 """Howard's policy iteration."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mdpkit.core.rows import EPSILON
@@ -15,6 +17,8 @@ from mdpkit.solvers.structure.reachability import ending, first_choices, steer
 
 _FORCING = 0.1
 _PLAIN_ROUNDS = 10
+_ANY = 1e300
+_WIDEST_LEAK = 1e-4
 
 
 def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
@@ -23,16 +27,20 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
     if values is not None and not np.isfinite(values).all():
         values = None
     policy = ending(problem, _first_policy(problem, values, job))
-    values = problem.prizes.copy() if values is None else values
     equations, chain = Equations(job), PolicyRows(problem)
+    is_wary = _may_dawdle(problem) and equations.may_iterate(problem)
+    leeway = _first_leeway(problem, values, slack) if is_wary else _ANY
+    values = problem.prizes.copy() if values is None else values
     best, greedy = np.empty_like(values), policy.copy()
-    leeway, was_close, rounds = 1e300, False, 0
+    was_close, rounds, steps = False, 0, 4
     while True:
         rounds += 1
         job.spend(1, values)
-        previous = values
+        previous, followed = values, chain.of(policy)
+        if is_leaky := is_wary and leeway >= 1:
+            followed = _leaky(followed, values, slack, leeway)
         try:
-            values = equations.solve(chain.of(policy), values, slack, leeway)
+            values = equations.solve(followed, values, slack, leeway)
         except Singular:
             return Offer(values, settled=False)
         job.keep(values, policy)
@@ -40,7 +48,7 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
         rounding = 8 * EPSILON * (np.abs(values) + np.abs(problem.rewards[greedy]))
         residuals = (best - values) / np.maximum(slack.at(values), rounding)
         better = (residuals > 1) & (greedy != policy)
-        is_close = equations.are_exact or leeway < 1
+        is_close = (equations.are_exact and not is_leaky) or leeway < 1
         if (is_close and not better.any()) or np.abs(residuals).max() <= 1:
             return Offer(values)
         if was_close and is_close and _is_noise(previous, values, slack):
@@ -50,11 +58,33 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
         policy, was_close = np.where(better, greedy, policy), is_close
         is_creeping = rounds >= _PLAIN_ROUNDS and np.count_nonzero(better) < len(better) / 100
         if is_creeping and job.iterates is None:
-            policy = _look_ahead(
-                problem, policy, values, slack, min(2 ** (rounds - _PLAIN_ROUNDS + 3), 2000), job
-            )
+            steps = min(2 * steps, 2000)
+            policy = _look_ahead(problem, policy, values, slack, steps, job)
         if is_creeping or not equations.are_exact:
             policy = ending(problem, policy)
+
+
+def _may_dawdle(problem: Problem) -> bool:
+    """Whether the noise in rough values can pick a policy that takes 1e50 steps to end."""
+    has_choices = problem.rows.n_pairs > problem.n_states
+    if not (has_choices and problem.discount == 1):
+        return False
+    return bool((problem.free_pairs & (problem.rewards >= 0)).any())
+
+
+def _leaky(chain: Problem, values: Floats, slack: Tolerance, leeway: float) -> Problem:
+    """The chain in which each step loses as much as that noise, and which is never singular."""
+    leak = min(leeway * np.min(slack.at(values) / np.abs(values)), _WIDEST_LEAK)
+    # A discount alone would reward putting off a loss.
+    return replace(
+        chain, discount=1 - leak, rewards=chain.rewards + 2 * leak * np.minimum(values, 0)
+    )
+
+
+def _first_leeway(problem: Problem, values: Floats | None, slack: Tolerance) -> float:
+    if values is None:
+        return _ANY
+    return max(float(np.max(np.abs(problem.greedy(values)[0] - values) / slack.at(values))), 0.5)
 
 
 def _look_ahead(
