@@ -78,6 +78,16 @@ class Problem:
         return float(min(map(np.min, payoffs))), float(max(map(np.max, payoffs)))
 
     @cached_property
+    def fades(self) -> bool:
+        """Whether rewards are so rare that values fade with distance, as fast as their errors."""
+        return 0 in self.payoffs and bool(np.count_nonzero(self.rewards) < self.n_free / 8)
+
+    @cached_property
+    def has_free_steps(self) -> bool:
+        """Whether a free state has a pair that costs nothing."""
+        return bool((self.free_pairs & (self.rewards >= 0)).any())
+
+    @cached_property
     def sources(self) -> Mask:
         """The states from which value spreads: prizes, or a few rewards, or else all the ends."""
         if self.prizes.any() and self.sign:

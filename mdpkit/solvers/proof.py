@@ -110,6 +110,13 @@ def unproven(problem: Problem, values: Floats) -> Answer:
     return Answer(values, np.where(problem.fixed, 0.0, np.inf), problem.free_pairs)
 
 
+def has_ready_weights(problem: Problem) -> bool:
+    """Whether `ready_weights` are likely to do."""
+    if problem.discount < 1:
+        return not problem.fades
+    return problem.sign < 0 and not problem.has_free_steps
+
+
 def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
     """Weights that cost next to nothing to find."""
     # Where every step costs, the cost to come falls.

@@ -6,10 +6,10 @@ to longer numbers.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from itertools import chain, islice
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -25,13 +25,13 @@ from mdpkit.solvers.proof import (
     Evidence,
     certify,
     gather,
+    has_ready_weights,
     piled_needs,
     prove,
     ready_weights,
     unproven,
     usual_margin,
 )
-from mdpkit.solvers.workers import together
 
 _ROUNDS = 3
 
@@ -71,20 +71,15 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
 
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, start)
-        values, _, weights = improve(problem, start, slack, job)
+        values, offered = _improved(problem, start, slack, job)
         if is_worth_polishing(problem, values, job):
             level = min(level, EXACT)
             slack = Tolerance.of(problem, level, values)
             values = polish(problem, values, slack, job)
         if not np.isfinite(values).all():
             return unproven(problem, problem.prizes)
-        candidates = chain(ready_weights(problem, values), weights())
-        evidence, first = together(
-            problem.rows.size * (problem.discount == 1 and problem.large),
-            partial(gather, problem, values, slack, usual_margin(problem, values, job.tol)),
-            partial(_first, candidates),
-        )
-        answer = _proven(evidence, chain(first, candidates), slack, job, miss)
+        evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
+        answer = _proven(evidence, offered, slack, job, miss)
         factor = miss(answer)
         if factor <= 1 and evidence.covers(answer.errors):
             return answer
@@ -97,20 +92,24 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
     return min(answer, refined, key=miss)
 
 
-def _first(candidates: Iterator[Floats]) -> list[Floats]:
-    return list(islice(candidates, 1))
+def _improved(
+    problem: Problem, start: Floats | None, slack: Tolerance, job: Job
+) -> tuple[Floats, list[Floats]]:
+    """Values, and weights if they will be needed. The method's memory is free for the proof."""
+    offer = improve(problem, start, slack, job)
+    return offer.values, [] if has_ready_weights(problem) else list(offer.weights())
 
 
 def _proven(
     evidence: Evidence,
-    candidates: Iterable[Floats],
+    offered: list[Floats],
     slack: Tolerance,
     job: Job,
     miss: Callable[[Answer], float],
 ) -> Answer:
     """The cheapest proof that does not `miss` by more than a factor of 1, or the nearest."""
     problem, values = evidence.problem, evidence.values
-    ready = prove(evidence, candidates, miss)
+    ready = prove(evidence, chain(offered, ready_weights(problem, values)), miss)
     # No weights make up for needs that are already larger than an error may be.
     if miss(ready) <= 1 or evidence.needs.max(initial=0) > evidence.margin / 4:
         return ready
@@ -149,9 +148,7 @@ def _bracketed(problem: Problem, values: Floats, job: Job) -> Answer:
 
 def _first_level(problem: Problem, tol: float) -> float:
     """The residual that is likely to keep the error within `tol`."""
-    # Far from a rare reward, a value fades as fast as its error, so a discount is no help.
-    fades = 0 in problem.payoffs and np.count_nonzero(problem.rewards) < problem.n_free / 8
-    return tol / 4 * max(0 if fades else 1 - problem.discount, 1 / _likely_steps(problem))
+    return tol / 4 * max(0 if problem.fades else 1 - problem.discount, 1 / _likely_steps(problem))
 
 
 def _likely_steps(problem: Problem) -> float:
@@ -176,11 +173,10 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     target = Tolerance(Tolerance.of(problem, job.tol / 4, values).at(values))
     leak = max(1 - problem.discount, _likely_steps(problem) ** -3)
     slack = Tolerance(target.at(values, 0) * leak / 8)
-    rest, _, weights = improve(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
+    rest, offered = _improved(remainder, remainder.prizes.copy(), slack, job.aside("refining"))
     residue = gather(remainder, rest, slack, np.inf)
-    candidates = chain(ready_weights(remainder, rest), weights())
     answer = _proven(
-        residue, candidates, slack, job, lambda proof: float(np.max(proof.errors / target.floor))
+        residue, offered, slack, job, lambda proof: float(np.max(proof.errors / target.floor))
     )
     if not evidence.covers(np.abs(answer.values) + answer.errors):
         return unproven(problem, values)

@@ -67,9 +67,7 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
 def _may_dawdle(problem: Problem) -> bool:
     """Whether the noise in rough values can pick a policy that takes 1e50 steps to end."""
     has_choices = problem.rows.n_pairs > problem.n_states
-    if not (has_choices and problem.discount == 1):
-        return False
-    return bool((problem.free_pairs & (problem.rewards >= 0)).any())
+    return has_choices and problem.discount == 1 and problem.has_free_steps
 
 
 def _leaky(chain: Problem, values: Floats, slack: Tolerance, leeway: float) -> Problem:
