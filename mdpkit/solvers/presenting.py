@@ -60,8 +60,8 @@ def _later(mdp: MDP, induction: Induction, steps_taken: int) -> Solution:
 
 
 def _signed(mdp: MDP, values: Floats) -> Floats:
-    # Adding 0.0 turns -0.0 into 0.0.
-    return mdp.objective.sign * values + 0.0
+    # Either way, -0.0 turns into 0.0.
+    return 0.0 - values if mdp.objective.minimize else 0.0 + values
 
 
 def _fields(mdp: MDP, answer: Answer, job: Job) -> dict[str, Any]:

@@ -189,10 +189,11 @@ class Problem:
         )
 
     def fixing(self, states: Mask, prizes: Floats | float = 0.0) -> Problem:
-        """The same problem, where `states` are known to be worth `prizes`."""
-        return replace(
-            self, fixed=self.fixed | states, prizes=np.where(states, prizes, self.prizes)
+        """The same problem, where the free ones of `states` are known to be worth `prizes`."""
+        known = (
+            np.where(states & ~self.fixed, prizes, self.prizes) if np.any(prizes) else self.prizes
         )
+        return replace(self, fixed=self.fixed | states, prizes=known)
 
     def rows_of(self, pairs: Ints, offsets: Ints) -> Rows:
         """A copy of the rows of `pairs`, grouped into states by `offsets`."""

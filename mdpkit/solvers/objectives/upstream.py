@@ -26,10 +26,14 @@ def upstream_states(problem: Problem) -> Ints:
 
 
 def back_up(problem: Problem, order: Ints, answer: Answer) -> Answer:
-    """Complete an answer that lacks only the states of `order`."""
+    """Complete an answer that lacks only the states of `order`, reusing its arrays."""
     rows = problem.rows
     model = *rows.arrays, problem.rewards, problem.doubts, problem.discount
-    values, errors, choices = answer.values.copy(), answer.errors.copy(), answer.choices.copy()
+    values, errors, choices = (
+        np.require(answer.values, None, "W"),
+        answer.errors,
+        answer.choices.copy(),
+    )
     run_over(_back_up, rows, model, order, values, errors, choices)
     return replace(answer, values=values, errors=errors, choices=choices)
 
