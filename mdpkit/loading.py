@@ -24,7 +24,7 @@ def load(
     `params` sets parameters by name. `objective`, such as "maximize average", replaces the file's.
     """
     path = locate(model)
-    if params or not _is_compiled(path):
+    if params or not is_compiled(path):
         return read(path).compile(params, objective)
     check_objective_text(objective)
     from mdpkit.formats.table import read_table
@@ -42,13 +42,14 @@ def loads(
 
 def read(model: str | os.PathLike[str]) -> Model:
     """Parse and check a `.mdp` file or a bundled model, to compile it as often as needed."""
-    if _is_compiled(path := locate(model)):
+    if is_compiled(path := locate(model)):
         mend = "use the `.mdp` file that it came from"
         raise MdpError(Diagnostic(f"{path} has no parameters or properties", help=mend))
     return Model.read(path)
 
 
-def _is_compiled(path: Path) -> bool:
+def is_compiled(path: Path) -> bool:
+    """Whether a file holds only transitions, with no program behind them."""
     return path.suffix.lower() in (".umb", ".csv")
 
 

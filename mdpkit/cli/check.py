@@ -11,7 +11,7 @@ def check(model: str, params: options.Params, objective: str | None, json: bool)
     from mdpkit import loading
     from mdpkit.language.review import review
 
-    if loading.locate(model).suffix.lower() in (".csv", ".umb"):
+    if loading.is_compiled(loading.locate(model)):
         mdp, program = loading.load(model, params=params, objective=objective), None
     else:
         source = loading.read(model)

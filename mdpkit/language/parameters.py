@@ -56,16 +56,20 @@ def settings(defaults: World, params: Mapping[str, Any] | None) -> dict[str, Val
     """A caller's values, checked, as the program holds them."""
     if not isinstance(params, Mapping | None):
         raise MdpError(f"params must map names to values, not be {params!r}")
-    given, known = {}, defaults.program.parameters
+    given = {}
     for key, value in (params or {}).items():
         text = unicodedata.normalize("NFC", str(key))
-        if text not in known:
-            listing = f"its parameters are {', '.join(known)}" if known else "it has none"
-            mend = did_you_mean(text, known) or listing
-            raise ModelError(Diagnostic(f"the model has no parameter `{text}`", help=mend))
+        check_parameter(defaults.program, text)
         with budget.fresh():
             given[text] = _setting(defaults, text, value)
     return given
+
+
+def check_parameter(program: core.Program, text: object) -> None:
+    if text not in (known := program.parameters):
+        listing = f"its parameters are {', '.join(known)}" if known else "it has none"
+        mend = did_you_mean(str(text), known) or listing
+        raise ModelError(Diagnostic(f"the model has no parameter `{text}`", help=mend))
 
 
 def _setting(defaults: World, text: str, value: Any) -> Value:

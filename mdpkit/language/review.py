@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
+from mdpkit.core.dead_ends import absorbing, dead_ends
 from mdpkit.core.mdp import MDP
-from mdpkit.core.objectives import Discounted, Horizon, Reach, Total
-from mdpkit.core.rows import owners
+from mdpkit.core.objectives import Reach, Total
 from mdpkit.core.types import Csr, Mask
 from mdpkit.errors import Diagnostic, listed
 from mdpkit.language import program as core
@@ -44,32 +44,16 @@ def _reached(graph: Csr, sources: Mask) -> Mask:
 
 
 def _endless_states(mdp: MDP) -> Iterator[Diagnostic]:
-    ends, graph = mdp.ends, _graph(mdp)
-    sources = owners(graph.indptr)
-    leaves = np.bincount(sources[graph.indices != sources], minlength=mdp.n_states) > 0
-    stuck = ~leaves & ~ends & (mdp.n_states > 1)
-    settled = stuck & _worth_staying(mdp)
-    if (dead := stuck & ~settled).any():
+    ends, stuck, dead = mdp.ends, absorbing(mdp), dead_ends(mdp)
+    if dead.any():
         message = f"{_count(dead)} a dead end: no action leads anywhere else"
         mend = "if play should end there, make it terminal"
         yield Diagnostic(message, notes=(_examples(mdp, dead),), help=mend)
     if ends.any() or isinstance(mdp.objective, Total | Reach):
-        trapped = ~_reached(graph.T, ends | settled) & ~stuck
+        trapped = ~_reached(_graph(mdp).T, ends | (stuck & ~dead)) & ~stuck
         if trapped.any():
             message = f"{_count(trapped)} in a trap: whatever the actions, play never ends"
             yield Diagnostic(message, notes=(_examples(mdp, trapped),))
-
-
-def _worth_staying(mdp: MDP) -> Mask:
-    """The states in which staying for ever has a finite worth, which a terminal state lacks."""
-    earns = np.zeros(mdp.n_states, bool)
-    match mdp.objective:
-        case Total() | Reach() | Discounted(discount=1):
-            return earns
-        case Horizon(final=final) if final is not None:
-            earns |= final != 0
-    earns[owners(mdp.offsets)[mdp.rewards != 0]] = True
-    return earns
 
 
 def _count(mask: Mask) -> str:

@@ -21,8 +21,8 @@ from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.learning.agents import Agent, Planner
 from mdpkit.learning.curves import CUMULATIVE, Curve
-from mdpkit.learning.dead_ends import explain_dead_ends
 from mdpkit.learning.life import History, Moment, Task
+from mdpkit.learning.notes import explain_dead_ends
 from mdpkit.learning.optimum import Optimum
 from mdpkit.learning.worlds import discount_of, eras
 from mdpkit.solvers import evaluate

@@ -69,6 +69,5 @@ class Space:
 
     def corners(self) -> tuple[Floats, Floats]:
         """The lower left and the upper right of all that is taken."""
-        return (self._centres - self._halves).min(axis=0), (self._centres + self._halves).max(
-            axis=0
-        )
+        lows, highs = self._centres - self._halves, self._centres + self._halves
+        return lows.min(axis=0), highs.max(axis=0)

@@ -15,7 +15,8 @@ from mdpkit.core.arguments import real_number, whole_number
 from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.objectives import Average, Horizon, Reach
 from mdpkit.core.results import Evaluation, Solution
-from mdpkit.errors import Diagnostic, MdpError, SolveError, did_you_mean
+from mdpkit.errors import Diagnostic, MdpError, SolveError, unknown
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.explanations import explain_no_limit
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import METHODS
@@ -26,7 +27,7 @@ from mdpkit.solvers.objectives.sums import solve_reach, solve_sum
 from mdpkit.solvers.policies import has_stages, read_policy
 from mdpkit.solvers.posing import pose, pose_chain
 from mdpkit.solvers.presenting import as_evaluation, as_solution, as_stage
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.proof import unproven
 
 _WITH_ITERATES = ("value-iteration", "policy-iteration", "modified-policy-iteration")
@@ -114,8 +115,7 @@ def _job(
 ) -> Job:
     check_model(mdp)
     if not isinstance(method, str) or method not in METHODS:
-        hint = did_you_mean(str(method), METHODS) or f"the methods are {', '.join(METHODS)}"
-        raise MdpError(Diagnostic(f"there is no method `{method}`", help=hint))
+        raise MdpError(unknown("method", method, METHODS))
     if method not in (usable := methods_for(mdp)):
         message = f"{method} does not apply to `{mdp.objective}`"
         raise MdpError(Diagnostic(message, help=f"use {' or '.join(usable)}"))

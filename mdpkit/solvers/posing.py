@@ -22,13 +22,13 @@ def pose(mdp: MDP) -> Problem:
         mdp.offsets, matrix.indptr, matrix.indices, matrix.data, is_large(mdp.n_pairs, matrix.nnz)
     )
     if isinstance(objective, Reach):
-        rewards, fixed = np.zeros(mdp.n_pairs), mdp.terminal | objective.target
+        rewards = np.zeros(mdp.n_pairs)
         prizes, sign = np.where(objective.target, objective.sign, 0.0), int(objective.sign)
     else:
-        rewards, fixed = 0.0 - mdp.rewards if objective.minimize else mdp.rewards, mdp.terminal
+        rewards = 0.0 - mdp.rewards if objective.minimize else mdp.rewards
         prizes, sign = np.zeros(mdp.n_states), sign_of(rewards)
     discount = getattr(objective, "discount", 1.0)
-    return Problem(rows, rewards, discount, fixed, prizes, sign)
+    return Problem(rows, rewards, discount, mdp.ends, prizes, sign)
 
 
 def pose_chain(mdp: MDP, policy: Policy) -> Problem:

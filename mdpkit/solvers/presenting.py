@@ -14,9 +14,10 @@ from mdpkit.core.results import Evaluation, Iterate, Solution
 from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import Diagnostic, SolveError, counted
 from mdpkit.solvers.action_values import action_values, final_action_values
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.horizon import Induction, Stage
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.reachability import first_choices
 
 

@@ -1,8 +1,7 @@
-"""The one form that every objective is reduced to, and the form of its answer."""
+"""The one form that every objective is reduced to."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -266,23 +265,3 @@ class Problem:
 
     def origin_of(self, pairs: Ints) -> Ints:
         return pairs if self.origins is None else self.origins[pairs]
-
-
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """`values` within `errors` of the optimum, by state. Any policy of `choices` attains them.
-
-    `choices` is a mask by pair, with none in a fixed state. If `failure` says why the job fell
-    short, the bounds still hold, but they are wide.
-    """
-
-    values: Floats
-    errors: Floats
-    choices: Mask
-    failure: str | None = None
-    iterates: tuple[Answer, ...] = ()
-    bias: Floats | None = None
-
-    def lifted(self, lift: Callable[[Answer], Answer]) -> Answer:
-        """This answer and its iterates, each taken back to a larger problem by `lift`."""
-        return replace(lift(self), iterates=tuple(map(lift, self.iterates)))

@@ -20,9 +20,10 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.accuracy import SIX_DIGITS, Tolerance
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
-from mdpkit.solvers.problem import UNDERFLOW, Answer, Problem
+from mdpkit.solvers.problem import UNDERFLOW, Problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,11 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.solvers import precise
 from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_acceptable
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import improve, is_worth_polishing, polish
 from mdpkit.solvers.plateaus import brisk_policy, find_plateaus, relaxed
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.proof import (
     Evidence,
     certify,

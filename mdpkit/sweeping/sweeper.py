@@ -16,8 +16,9 @@ import numpy as np
 from mdpkit import limits, loading
 from mdpkit.core import progress
 from mdpkit.core.arguments import check_executor
-from mdpkit.errors import Diagnostic, LimitError, MdpError, ModelError, SolveError, did_you_mean
+from mdpkit.errors import LimitError, MdpError, ModelError, SolveError
 from mdpkit.language import Model
+from mdpkit.language.parameters import check_parameter
 from mdpkit.solvers import solve
 from mdpkit.sweeping.choices import Choices
 from mdpkit.sweeping.results import Point, Sweep
@@ -75,12 +76,9 @@ def sweep(
 def _grid(model: Model, over: Any, fixed: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
     if not isinstance(over, Mapping) or not over:
         raise MdpError('say what to sweep, as in {"rate": [1, 2, 3]}')
-    grid, known = {}, [parameter.name for parameter in model.parameters]
+    grid = {}
     for name, values in over.items():
-        if name not in known:
-            listing = f"its parameters are {', '.join(known)}" if known else "it has none"
-            mend = did_you_mean(str(name), known) or listing
-            raise ModelError(Diagnostic(f"the model has no parameter `{name}`", help=mend))
+        check_parameter(model.program, name)
         if name in fixed:
             raise MdpError(f"`{name}` is both set and swept")
         listed = () if isinstance(values, str) or not np.iterable(values) else values

@@ -16,7 +16,7 @@ from mdpkit.language.running.evaluate import evaluate
 from mdpkit.language.running.faults import Fault
 from mdpkit.language.running.functions import FUNCTIONS
 from mdpkit.language.running.rows import ORIGIN, Rows
-from mdpkit.language.running.values import Lists, Value, column, is_list, owners, spread
+from mdpkit.language.running.values import Lists, Value, column, is_list, item_rows, spread
 from mdpkit.verification import intervals, queries
 from mdpkit.verification.intervals import Interval, around
 from mdpkit.verification.reductions import OF_LISTS
@@ -166,7 +166,7 @@ class Evaluator:
         for slot, domain, test in node.clauses:
             if inner.size:
                 lengths, items = _spread(self.value(domain, inner), inner.size)
-                index = owners(lengths)
+                index = item_rows(lengths)
                 inner, owner = self._bind(inner.take(index), {slot: items}), owner[index]
             if test and inner.size:
                 holds = self.condition(test, inner)

@@ -77,6 +77,5 @@ def _whole(argument: Any) -> Any:
 def _distinct(values: tuple[Value, ...], rows: Rows) -> tuple[list[Any], list[Ints]]:
     """Each different tuple of values, in Python's terms, and the rows that have it."""
     groups = group(columns_of(values), rows.size)
-    leads = np.flatnonzero(groups.leads)
-    distinct = to_python(take(values, groups.order[leads]), len(leads), rows.world.program.symbols)
-    return distinct, np.split(groups.order, leads[1:])
+    firsts = groups.firsts
+    return to_python(take(values, firsts), len(firsts), rows.world.program.symbols), groups.members

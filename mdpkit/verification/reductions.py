@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.language.running import arithmetic, lists
 from mdpkit.language.running.faults import Fault
-from mdpkit.language.running.values import Lists, Value, column, owners, spread
+from mdpkit.language.running.values import Lists, Value, column, item_rows, spread
 from mdpkit.verification.intervals import (
     Interval,
     absolute,
@@ -33,7 +33,7 @@ def _items(size: int, arguments: tuple[Interval, ...]) -> tuple[Any, Interval]:
     try:
         items = Interval(lower, upper).map(arithmetic.number)
     except Fault as fault:
-        raise fault.through(owners(lengths)) from None
+        raise fault.through(item_rows(lengths)) from None
     return lengths, items.map(lambda end: column(end, lengths.sum()))
 
 
@@ -49,7 +49,7 @@ def _monotone(
 
 def _sum(size: int, *arguments: Interval) -> Interval:
     lengths, items = _items(size, arguments)
-    owner = owners(lengths)
+    owner = item_rows(lengths)
     sums = items.map(lambda end: np.bincount(owner, end, size).astype(end.dtype))
     sizes = np.nan_to_num(absolute(items).upper, posinf=0)
     return outward(sums.lower, sums.upper, EPSILON * lengths * np.bincount(owner, sizes, size))
@@ -66,7 +66,7 @@ def _product(size: int, *arguments: Interval) -> Interval:
 
 def _contains(size: int, x: Interval, members: Interval) -> Interval:
     lengths, items = _items(size, (members,))
-    found = equal(x.take(owners(lengths)), items)
+    found = equal(x.take(item_rows(lengths)), items)
     return found.map(lambda end: lists.some(size, Lists.packed(end, lengths)))
 
 

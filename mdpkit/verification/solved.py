@@ -15,6 +15,7 @@ from mdpkit.core.rows import EPSILON, owners
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import ModelError
 from mdpkit.language import Model
+from mdpkit.language.building.keysets import positions
 from mdpkit.language.running.space import Keys
 from mdpkit.language.running.values import Value, column, take
 from mdpkit.solvers import solve
@@ -115,7 +116,7 @@ class Solved:
         found, rows = np.full(size, -1), np.flatnonzero(inside)
         if len(rows):
             keys = space.encode({name: take(each, rows) for name, each in stored.items()}, stored)
-            found[rows] = _positions(self.keys, column(keys, len(rows)))
+            found[rows] = positions(self.keys, column(keys, len(rows)))
         return found
 
     def codes(self, labels: Sequence[str]) -> Ints:
@@ -125,7 +126,7 @@ class Solved:
     def pairs(self, states: Ints, codes: Ints) -> Ints:
         """The pair of each state and action, or -1 if the state has no such action."""
         keys, order = self._pair_keys
-        found = _positions(keys, states * len(self._code_of) + codes)
+        found = positions(keys, states * len(self._code_of) + codes)
         return np.where((found < 0) | (codes < 0), -1, order[found])
 
     @cached_property
@@ -160,9 +161,3 @@ def _sizes(values: Floats) -> Floats:
     """An infinity needs no margin."""
     sizes: Floats = np.nan_to_num(np.abs(values), posinf=0)
     return sizes
-
-
-def _positions(keys: Keys, wanted: Keys) -> Ints:
-    """Where each of `wanted` is among the sorted `keys`, or else -1."""
-    found = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
-    return np.where(keys[found] == wanted, found, -1)

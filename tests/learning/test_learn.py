@@ -301,3 +301,8 @@ def test_a_bad_call_is_refused(call, message):
 def test_a_model_that_cannot_be_learned_is_refused(text, message):
     with pytest.raises(MdpError, match=message):
         mdpkit.learn(mdpkit.loads(text), PrioritizedSweeping(), steps=1000)
+
+
+def test_a_state_that_is_worth_staying_in_gets_no_note():
+    text = "table { idle apply -> hired; hired work -> hired reward 1 }; maximize discounted(0.9)"
+    assert not mdpkit.learn(mdpkit.loads(text), QLearning(), episodes=3, max_steps=20).notes

@@ -20,8 +20,8 @@ from mdpkit.language.running.values import (
     columns_of,
     concatenate,
     is_list,
+    item_rows,
     length,
-    owners,
     spread,
     take,
 )
@@ -37,7 +37,7 @@ def make_set(size: int, items: Value) -> Value:
     """The items without their repeats, in the order written."""
     rows = size if columns_of(items) else 1
     lengths, pool = spread(items, rows)
-    owner = owners(lengths)
+    owner = item_rows(lengths)
     firsts = np.sort(group([owner, *columns_of(pool)], len(owner)).firsts)
     if len(firsts) == len(owner):
         return items
@@ -56,7 +56,7 @@ def add(size: int, *terms: Value) -> Value:
         return ()
     lengths, pools = zip(*parts, strict=True)
     pool = concatenate(pools, [int(each.sum()) for each in lengths])
-    by_row = np.argsort(np.concatenate([owners(each) for each in lengths]), kind="stable")
+    by_row = np.argsort(np.concatenate([item_rows(each) for each in lengths]), kind="stable")
     return Lists.packed(take(pool, by_row), np.sum(lengths, axis=0))
 
 

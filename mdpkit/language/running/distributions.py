@@ -19,8 +19,8 @@ from mdpkit.language.running.values import (
     Value,
     column,
     columns_of,
+    item_rows,
     length,
-    owners,
     spread,
     take,
 )
@@ -63,7 +63,7 @@ def remainder(*chances: Value) -> Value:
 
 def _outcomes(items: Value, size: int) -> tuple[Ints, Value]:
     lengths, values = spread(items, size, limits.OUTCOMES, "one step")
-    return owners(lengths), values
+    return item_rows(lengths), values
 
 
 def _uniform(size: int, items: Value) -> Drawn:

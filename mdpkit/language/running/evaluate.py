@@ -24,7 +24,7 @@ from mdpkit.language.running.values import (
     Value,
     bounded,
     column,
-    owners,
+    item_rows,
     spread,
     take,
 )
@@ -59,7 +59,7 @@ def expand(
             break
         spread_out = partial(spread, size=rows.size, limit=limit, subject=subject)
         lengths, items = evaluate_as(spread_out, domain, rows)
-        index = owners(lengths)
+        index = item_rows(lengths)
         rows, owner = rows.take(index).bind({slot: items}), owner.take(index)
         if test and rows.size:
             kept = np.flatnonzero(column(evaluate_as(truth, test, rows), rows.size))

@@ -23,8 +23,8 @@ from mdpkit.language.running.values import (
     common_type,
     interleave,
     is_list,
+    item_rows,
     length,
-    owners,
     spread,
     take,
 )
@@ -91,7 +91,7 @@ def equal(size: int, left: Value, right: Value) -> Value:
     same = column(length(left) == length(right), size)
     rows = np.flatnonzero(same)
     (lengths, ours), (_, theirs) = (spread(take(side, rows), len(rows)) for side in (left, right))
-    if len(owner := rows[owners(lengths)]):
+    if len(owner := rows[item_rows(lengths)]):
         with blaming(owner):
             same[owner[~column(equal(len(owner), ours, theirs), len(owner))]] = False
     return same
@@ -110,7 +110,7 @@ def contains(size: int, value: Value, items: Value) -> Value:
     if not columns_of(items) and not is_list(value) and not is_list(pool := spread(items, 1)[1]):
         return np.isin(_comparable(value), _comparable(pool))[()]
     lengths, pool = spread(items, size)
-    owner, found = owners(lengths), np.zeros(size, bool)
+    owner, found = item_rows(lengths), np.zeros(size, bool)
     if len(owner):
         with blaming(owner):
             found[owner[column(equal(len(owner), take(value, owner), pool), len(owner))]] = True
@@ -129,7 +129,7 @@ def _reduction(
         rows = size if columns_of(arguments[0]) else 1
         lengths, pool = spread(arguments[0], rows)
         filled, empty = np.flatnonzero(lengths), np.flatnonzero(lengths == 0)
-        with blaming(owners(lengths)):
+        with blaming(item_rows(lengths)):
             entries = column(check(pool), int(lengths.sum()))
         with blaming(filled):
             result = in_bulk(entries, (np.cumsum(lengths) - lengths)[filled], lengths[filled])

@@ -155,7 +155,7 @@ def spread(
     return lengths, take(concatenate(items, [size] * len(items)), by_row)
 
 
-def owners(lengths: Ints) -> Ints:
+def item_rows(lengths: Ints) -> Ints:
     """The row that each item came from."""
     return np.repeat(np.arange(len(lengths)), lengths)
 

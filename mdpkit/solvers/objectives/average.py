@@ -6,10 +6,11 @@ import numpy as np
 
 from mdpkit.core.types import Floats, Mask
 from mdpkit.solvers.accuracy import EXACT, Tolerance
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
 from mdpkit.solvers.objectives.gains import Gains, best_gains
-from mdpkit.solvers.problem import Answer, Problem, sign_of
+from mdpkit.solvers.problem import Problem, sign_of
 from mdpkit.solvers.structure.components import EndComponents, end_components
 from mdpkit.solvers.structure.merging import merge
 from mdpkit.solvers.structure.reachability import ending, first_choices, steer

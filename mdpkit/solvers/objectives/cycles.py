@@ -9,9 +9,10 @@ import scipy.sparse as sp
 
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.objectives.gains import Gains, best_gains
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.components import EndComponents, end_components
 from mdpkit.solvers.structure.merging import merge
 from mdpkit.solvers.structure.reachability import first_choices, search, steer
@@ -50,7 +51,7 @@ class Cycles:
 
 def classify_cycles(problem: Problem, job: Job) -> Cycles:
     """Find the cycles that do not lose, in a problem with no cycle that is free at every step."""
-    rows, none = problem.rows, np.zeros(problem.rows.n_pairs, bool)
+    rows, none = problem.rows, problem.rows.no_pairs()
     paying = _plainly_paying(problem) if problem.payoffs[1] > 0 else none
     if problem.sign:
         return Cycles(paying, end_components(rows, none))
@@ -87,7 +88,7 @@ def _plainly_paying(problem: Problem) -> Mask:
     best, pairs = problem.arithmetic.best(
         np.where(components.pairs, problem.rewards, 0.0), rows.offsets
     )
-    inside = components.pairs & components.holding(best > 0)[rows.owners]
+    inside = components.pairs & rows.by_pair(components.holding(best > 0))
     return rows.mask(pairs[best > 0]) | steer(problem, best > 0, inside)
 
 

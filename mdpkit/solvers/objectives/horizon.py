@@ -14,9 +14,10 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS, UNCERTIFIED
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.objectives.shared_rows import Backup, repeated_backup
-from mdpkit.solvers.problem import UNDERFLOW, Answer, Problem
+from mdpkit.solvers.problem import UNDERFLOW, Problem
 
 
 class Stage(NamedTuple):
@@ -75,7 +76,7 @@ class Induction:
         if following is not None:
             q = problem.rewards + problem.discount * (rows.matrix @ following.values)
             best, _ = problem.arithmetic.best(q, rows.offsets)
-            choices = choices & (q >= (best - ROUNDING * np.abs(best))[rows.owners])
+            choices = choices & (q >= rows.by_pair(best - ROUNDING * np.abs(best)))
         return Answer(stage.values, self.errors(stage), choices)
 
     def errors(self, stage: Stage) -> Floats:

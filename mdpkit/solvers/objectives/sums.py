@@ -12,10 +12,11 @@ import numpy as np
 from mdpkit.core.rows import members
 from mdpkit.core.types import Mask
 from mdpkit.solvers.accuracy import excess
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.cycles import NoLimit, classify_cycles, solve_balanced
 from mdpkit.solvers.objectives.upstream import back_up, upstream_states
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.components import end_components
 from mdpkit.solvers.structure.merging import merge
 from mdpkit.solvers.structure.reachability import search, search_states, steer, surely_reaching

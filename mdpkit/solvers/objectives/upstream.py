@@ -10,7 +10,8 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.accuracy import ROUNDING
-from mdpkit.solvers.problem import UNDERFLOW, Answer, Problem
+from mdpkit.solvers.answer import Answer
+from mdpkit.solvers.problem import UNDERFLOW, Problem
 from mdpkit.solvers.running import run_over
 
 Model = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]

@@ -8,8 +8,9 @@ import numpy as np
 
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.bellman.rows import Rows
-from mdpkit.solvers.problem import Answer, Problem
+from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.structure.components import EndComponents
 from mdpkit.solvers.structure.reachability import steer
 
@@ -36,7 +37,7 @@ class Merger:
         rows, components = self.problem.rows, self.components
         exits = self.exits(answer.choices)
         doors = rows.states_of(exits)
-        left = components.holding(doors)[rows.owners]
+        left = rows.by_pair(components.holding(doors))
         to_doors = steer(self.problem, doors, components.pairs & left)
         return replace(
             answer,

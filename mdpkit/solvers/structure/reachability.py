@@ -81,7 +81,7 @@ def peeled(rows: Rows, usable: Mask, before: Mask, havens: Mask) -> Mask:
     usable, is_stacked = usable.copy(), rows.states_of(before & ~usable)
     stack, height = np.empty(rows.n_states, np.int32), int(np.count_nonzero(is_stacked))
     stack[:height] = np.flatnonzero(is_stacked)
-    graph = rows.offsets, rows.indptr, rows.indices, rows.owners, *rows.predecessors
+    graph = *rows.arrays[:3], rows.owners, *rows.predecessors
     scratch = is_stacked, np.zeros(rows.n_states, np.int32), np.empty(_RUNG, np.int32)
     run_over(loops.peel, rows, graph, usable, havens.copy(), stack, height, scratch)
     return usable

@@ -1,0 +1,34 @@
+"""The states that play cannot leave, although it has not ended there."""
+
+import numpy as np
+
+from mdpkit.core.mdp import MDP
+from mdpkit.core.objectives import Discounted, Horizon, Reach, Total
+from mdpkit.core.rows import owners
+from mdpkit.core.types import Mask
+
+
+def absorbing(mdp: MDP) -> Mask:
+    """By state: no action leads anywhere else, though there is somewhere else."""
+    matrix = mdp.transitions
+    sources = owners(matrix.indptr[mdp.offsets])
+    stays = ~mdp.ends & (mdp.n_states > 1)
+    stays[sources[matrix.indices != sources]] = False
+    return stays
+
+
+def dead_ends(mdp: MDP) -> Mask:
+    """The absorbing states that were probably meant to be terminal."""
+    return absorbing(mdp) & ~_worth_staying(mdp)
+
+
+def _worth_staying(mdp: MDP) -> Mask:
+    """The states in which staying for ever has a finite worth, which a terminal state lacks."""
+    earns = np.zeros(mdp.n_states, bool)
+    match mdp.objective:
+        case Total() | Reach() | Discounted(discount=1):
+            return earns
+        case Horizon(final=final) if final is not None:
+            earns |= final != 0
+    earns[owners(mdp.offsets)[mdp.rewards != 0]] = True
+    return earns
