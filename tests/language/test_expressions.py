@@ -152,3 +152,26 @@ def test_a_bad_constant_names_its_origin(text):
 def test_a_long_list_of_numbers_keeps_the_type_of_each(items, end):
     text = "[" + ",\n ".join([items] * 9) + end + "]"
     assert repr(parse_constant(text, "xs")) == repr(eval(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["100%-p", "5% + p", "p*10%+2", "10%-5", "2.5 % - p", "50% p", "(100%\n - p)"]
+)
+def test_a_percentage_is_never_a_remainder(text):
+    with pytest.raises(mdpkit.ModelError, match="could be a percentage"):
+        compiled(f"param p = 3; action go {{ reward {text} }}")
+
+
+@pytest.mark.parametrize("text", ["10 % -p", "10%p", "10 % p", "10%(-p)", "p%-2", "(10)%-p"])
+def test_a_remainder_is_no_percentage(text):
+    mdp = compiled(f"param p = 3; action go {{ reward {text} }}")
+    assert mdp.rewards.tolist() == [eval(text, {"p": 3})]
+
+
+@pytest.mark.parametrize("draw", ["bernoulli(p)", "binomial(1, p)", "geometric(p, max=1)"])
+@pytest.mark.parametrize(
+    ("p", "outcomes"), [("0.7 + 0.2 + 0.1", 1), ("1 - 5e-16", 2), ("1e-20", 2)]
+)
+def test_only_rounding_makes_a_trial_certain(draw, p, outcomes):
+    mdp = compiled(f"let p = {p}; var x: 0..1 = 0; action go {{ x ~ {draw} }}")
+    assert np.diff(mdp.transitions.indptr)[0] == outcomes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.errors import counted, did_you_mean
+from mdpkit.errors import counted, did_you_mean, listed
 from mdpkit.language import program as core
 from mdpkit.language.lowering import queries
 from mdpkit.language.lowering.liveness import reads
@@ -127,7 +127,17 @@ class Expressions:
         hint = _HINTS.get(name.text) or did_you_mean(name.text, known)
         if what == "name" and name.text in self.scope.locals:
             hint = hint or "a local ends with its block; declare it with `let` before that"
+        if what == "name":
+            hint = hint or self._declared(name.text)
         return self.scope.report(name.at, f"there is no {what} `{name.text}`", hint)
+
+    def _declared(self, missing: str) -> str | None:
+        if not self.scope.values:
+            return None
+        names = f"the model declares {listed([f'`{name}`' for name in self.scope.values])}"
+        if any(f" {missing}=" in f" {symbol}" for symbol in self.scope.symbols):
+            return f"{names}; a table holds whole states, but a .umb export keeps each variable"
+        return names
 
     def _lower(self, node: tree.Expression, names: Locals) -> core.Expression:
         match node:
@@ -173,7 +183,8 @@ class Expressions:
             return core.Query(at, text)
         if text in self.scope.calls:
             return self.scope.report(at, f"`{text}` must be called", f"write `{text}(...)`")
-        known = [*self._own_symbols(), "true", "false", "bool", *self.scope.values, *names]
+        words = filter(str.isidentifier, self._own_symbols())
+        known = [*words, "true", "false", "bool", *self.scope.values, *names]
         return self._unknown(node, "name", known)
 
     def _own_symbols(self) -> list[str]:

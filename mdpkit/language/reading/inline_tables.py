@@ -16,7 +16,7 @@ from mdpkit.language.reading.tree import Name, Sheet
 from mdpkit.language.source import Place
 
 _GAP = r"[^\S\n]"
-_LABEL = r"""(?:[^\W\d]\w*+|-?[0-9]++|"[^"\n]*+")"""
+LABEL = r"""(?:[^\W\d]\w*+|-?[0-9]++|"[^"\n]*+")"""
 _FIELD = r"(?:prob|reward|cost)\b"
 _TERM = rf"(?!{_FIELD})[\w.]++|[-+*/%<>=!]"
 _INSIDE = r"""[^][(){}#;"'\n]"""
@@ -26,7 +26,7 @@ _CELL = rf"(?:{_GAP}*+(?:{_TERM}|{_BRACKETS}))++"
 
 def _row(group: str) -> str:
     """With an empty `group`, it captures the three labels, and the word and cell of each field."""
-    label = f"({group}{_LABEL})"
+    label = f"({group}{LABEL})"
     field = rf"(?:{_GAP}++({group}{_FIELD}){_GAP}++({group}{_CELL}))?"
     return rf"{label}{_GAP}++{label}{_GAP}*+->{_GAP}*+{label}{field * 3}(?={_GAP}*+[\n;#}}])"
 

@@ -19,6 +19,8 @@ RESERVED = frozenset(
 _NUMBERS = rf"(?P<NUMBERS>\[(?:\s*-?{SAFE_NUMBER}\s*(?:,|(?=\]))){{16,}}+\s*\])"
 _GOES_ON = re.compile(r"\{|else\b(?!\s*:)")
 _ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
+_PERCENT = re.compile(r"(?<!\s)%[-+\s]|%(?! -\S)\s*[-+]")
+"""After a number, a `%` that reads as a percentage. `7 % -3` and `7%3` do not."""
 
 
 class Token(NamedTuple):
@@ -46,7 +48,7 @@ class Vocabulary:
 
 
 class Lexer:
-    """The tokens of one place. `statement` and `open` say where it is, for a syntax error.
+    """The tokens of one place. `statement`, `open` and `in_table` say where it is, for an error.
 
     A number that starts at one of the positions in `blanks` is read as the name given there.
     """
@@ -63,7 +65,7 @@ class Lexer:
         self._expected = expected
         self._blanks = blanks
         self.is_procedure = cache(self._is_procedure)
-        self._in_table = False
+        self.in_table = False
         self._brackets = 0
         self.statement: list[Token] = []
         self.open: list[Token] = []
@@ -94,7 +96,7 @@ class Lexer:
 
     def _match(self, position: int) -> re.Match[str] | None:
         text, end = self._place.source.text, self._place.end
-        at_row = self._in_table and not self.statement
+        at_row = self.in_table and not self.statement
         if at_row and (rows := re.compile(PLAIN_ROWS).match(text, position, end)):
             return rows
         match = self._vocabulary.pattern.match(text, position, end)
@@ -126,6 +128,8 @@ class Lexer:
         expected = self._expected()
         if keyword not in expected or "NAME" not in expected:
             return keyword in expected
+        if self.in_table:
+            return any(token.text == "->" for token in self.statement)
         # At the start of a statement both fit: `cost 1`, but `cost += 1`.
         if at.source.text.startswith("(", at.end) and self.is_procedure(at.text):
             return False
@@ -134,16 +138,23 @@ class Lexer:
     def _is_procedure(self, word: str) -> bool:
         return bool(re.search(rf"(?m)^[^#\n]*\bdef\s+{word}\b", self._place.text))
 
+    def _refuse_percentage(self, at: Place) -> None:
+        if _PERCENT.match(at.source.text, at.end - 1, self._place.end):
+            mend = "write a percentage as a fraction, such as 0.25, and a remainder as `a % (b)`"
+            raise at.error(f"`{at.text}` could be a percentage or start a remainder", help=mend)
+
     def _note(self, token: Token, opens_block: bool) -> None:
+        if token.text == "%" and self.statement[-1].type == "NUMBER":
+            self._refuse_percentage(self.statement[-1].at.through(token.at))
         self.statement.append(token)
         if token.text in ("(", "[", "{"):
             self.open.append(token)
             token.at.check(limits.NESTING, len(self.open), "this")
             self._brackets += not opens_block
             if opens_block:
-                self._in_table = self.statement[0].type == "TABLE"
+                self.in_table = self.statement[0].type == "TABLE"
                 self.statement = []
         elif token.text in (")", "]", "}"):
             self.open.pop()
             self._brackets = max(self._brackets - 1, 0)
-            self._in_table &= bool(self.open)
+            self.in_table &= bool(self.open)

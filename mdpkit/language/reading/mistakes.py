@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Set
 
 from mdpkit.errors import Diagnostic, did_you_mean
+from mdpkit.language.reading.inline_tables import FIELDS, LABEL
 from mdpkit.language.reading.lexer import RESERVED, Lexer, Token
 from mdpkit.language.source import Place
 
@@ -54,6 +55,7 @@ _OPERATORS = frozenset(
     (*"+-*/%<>[(", "//", "**", "..", "==", "!=", "<=", ">=", "in", "not", "and", "or", "if")
 )
 _CONDITIONS = {"if", "while", "when", "assume", "property", "reach"}
+_WORD = re.compile(r"""(["']).*?\1|->|(?:(?!->)[^\s,;#}])+""")
 _KINDS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -100,7 +102,8 @@ def _stray(token: Token) -> Diagnostic | None:
     folded = unicodedata.normalize("NFKC", character)
     plain = _PLAIN_FORMS.get(character, folded if folded.isascii() and not folded.isalnum() else "")
     name = unicodedata.name(character, f"character U+{ord(character):04X}").lower()
-    mend = f"type a plain `{plain}` in its place" if plain else "delete it"
+    otherwise = "write it with plain digits" if character.isnumeric() else "delete it"
+    mend = f"type a plain `{plain}` in its place" if plain else otherwise
     at = Place(source, start + offset, start + offset + 1)
     return at.finding(f"`{character}` ({name}) is not part of the language", help=mend)
 
@@ -148,14 +151,35 @@ def _found(token: Token) -> str:
     return _KINDS["MAP"] if token.type == "MAP" else f"`{token.text}`"
 
 
+def _unquoted_name(token: Token, lexer: Lexer) -> str | None:
+    """A name such as `low-stock` in a table's row, at or before the token."""
+    row = [*lexer.statement, token]
+    if any(each.type.lower() in FIELDS for each in row):
+        return None
+    for word in _WORD.finditer(token.at.source.text, row[0].at.start):
+        if word.start() > token.at.start:
+            break
+        if re.match(r"\w[^>]*$", word[0]) and not re.fullmatch(LABEL, word[0]):
+            return word[0]
+    return None
+
+
 def _mend(token: Token, expected: Set[str], lexer: Lexer) -> str | None:
     word, text, start = token.text, token.at.source.text, token.at.start
     opener = lexer.open[-1] if lexer.open else None
     in_chance = opener and text[: opener.at.start].rstrip().endswith("chance")
-    last = lexer.statement[-1].text if lexer.statement else ""
+    before, last = ("", "", *(each.text for each in lexer.statement))[-2:]
     first = lexer.statement[0].text if lexer.statement else ""
     wants_name = expected & {"NAME", "true"} == {"NAME"}
+    name = lexer.in_table and _unquoted_name(token, lexer)
     cases = {
+        f'a name that is no word or integer needs quotes: `"{name}"`': name,
+        f"leave out the `{word}`, as in `{last} 1`": (
+            word in ("=", ":") and lexer.in_table and last in FIELDS
+        ),
+        "write decimals with a point, as in 0.5, and thousands with no separator": (
+            re.compile(r"(?<=\d),\d").match(text, start) and "]" not in expected and before != "->"
+        ),
         f"`{word}` is a reserved word": word in RESERVED and wants_name,
         **{mend: re.compile(pattern).match(text, start) for pattern, mend in _HABITS.items()},
         "to compare, write `==`": word == "=" and _CONDITIONS & {t.text for t in lexer.statement},
