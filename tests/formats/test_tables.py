@@ -2,12 +2,17 @@
 
 import csv
 import sys
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import mdpkit
 from mdpkit import MDP, LimitError, MdpError
+from mdpkit.core.names import Names, Variable
 from mdpkit.formats import export, to_table, write_csv
 from tests.formats.samples import AWKWARD, model
 
@@ -106,6 +111,49 @@ def test_an_exported_table_loads_with_the_same_values(path, name, mean_rewards):
     assert again.terminal[states].tolist() == mdp.terminal.tolist()
     assert [again.actions(s) for s in states] == [mdp.actions(s) for s in range(mdp.n_states)]
     assert mean_rewards or set(again.outcomes.rewards) == set(mdp.outcomes.rewards)
+
+
+NAMES = st.one_of(
+    st.sampled_from(["-", "", "b", "b ", '"b "', '"-"', "'-", "end", "007", "1.0", "e\u0301", "é"]),
+    st.text(" \t\r\n\0\xa0\ufeff\udc80\"'\\,;-=+@#b", max_size=4),
+)
+
+
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(st.lists(NAMES, min_size=1, max_size=4, unique=True), st.data())
+def test_any_names_come_back_from_a_table(tmp_path_factory, states, data):
+    n, path = len(states), tmp_path_factory.getbasetemp() / "names.csv"
+    actions = [data.draw(st.lists(NAMES, min_size=1, max_size=2, unique=True)) for _ in states]
+    owners = [state for state in range(n) for _ in actions[state]]
+    mdp = MDP.from_pairs(
+        np.eye(n)[[data.draw(st.sampled_from([state, 0, n - 1])) for state in owners]],
+        [data.draw(st.sampled_from([0, 1.234])) for _ in owners],
+        owners,
+        objective=mdpkit.Discounted(0.5),
+        terminal=np.array([data.draw(st.booleans()) for _ in states]),
+        start=np.full(n, 1 / n),
+    )
+    labels = [a for s in range(n) for a in (["-"] if mdp.terminal[s] else actions[s])]
+    variable = Variable("state", np.arange(n), tuple(states))
+    mdp = replace(mdp, names=Names((variable,), np.arange(len(labels)), tuple(labels)))
+    export(mdp, path)
+    assert by_name(mdpkit.load(path, objective=str(mdp.objective))) == by_name(mdp)
+
+
+def by_name(mdp):
+    names, following = [each["state"] for each in mdp.names.states()], mdp.transitions.indices
+    steps = [(names[to], reward) for to, reward in zip(following, mdp.rewards, strict=True)]
+    by_state = [steps[first:last] for first, last in pairwise(mdp.offsets)]
+    return {
+        name: (mdp.terminal[s], round(mdp.start[s], 9), mdp.actions(s), by_state[s])
+        for s, name in enumerate(names)
+    }
+
+
+def test_states_of_several_variables_stay_apart(path):
+    text = 'var x: {a, "a y=b"}; var y: {c, "c ", "b y=c"}; action go { }; maximize average'
+    export(mdpkit.loads(text), path)
+    assert mdpkit.load(path, objective="maximize average").n_states == 6
 
 
 def test_actions_with_one_label_stay_apart(path):

@@ -46,6 +46,12 @@ def test_states_may_be_called_start_terminal_and_end():
     assert mdp.names.end is None
 
 
+@pytest.mark.parametrize("word", ["prob", "reward", "cost"])
+def test_states_and_actions_may_be_called_as_fields_are(word):
+    mdp = compiled(f"table {{ 'a' {word} -> {word} reward 2; terminal {word} }}")
+    assert steps(mdp) == {("a", word): (2, {word: 1})}
+
+
 def test_integers_are_numbers_in_their_own_order():
     mdp = compiled(
         "table { 10 0 -> -1 reward state; -1 1 -> 2; 2 0 -> 10 }; terminal when state == 2"
@@ -102,6 +108,34 @@ def test_separators_of_thousands(from_csv, cell):
     assert from_csv(f'state,action,next,cost\na,go,done,"{cell}"').rewards[0] == -1250000.5
 
 
+@pytest.mark.parametrize(
+    ("row", "reward"),
+    [
+        ("0,5;1,125", 0.625),
+        ("0.5;1.125", 0.625),
+        ("0.5;1.125*2", 1.75),
+        ("0.5*2;1,125", 0.125),
+        ("1.000.000;1,125", -999_998.875),
+        ("1;max(2,500)", 499),
+    ],
+)
+def test_a_file_shows_its_decimal_mark(from_csv, row, reward):
+    assert from_csv(f"state;action;next;cost;reward\na;go;done;{row}").rewards[0] == reward
+
+
+def test_a_dash_is_an_action_beside_others(from_csv):
+    mdp = from_csv("state,action,next,reward\n0,-,0,0\n0,+,1,0\n1,-,0,0\n1,+,1,5", rest="")
+    solution = mdpkit.solve(mdp.with_objective(mdpkit.Discounted(0.9)))
+    assert (mdp.actions(0), solution.values) == (["-", "+"], pytest.approx([45, 50]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "terminal"), [("a,-,a", True), ("a,-,a,0\na,-,a", True), ("a,-,a,1", False)]
+)
+def test_only_a_free_loop_marks_a_terminal_state(from_csv, rows, terminal):
+    assert from_csv(f"state,action,next,reward\nb,go,a\n{rows}", rest="").terminal[1] == terminal
+
+
 def test_a_csv_file_may_hold_its_starts_and_ends(from_csv):
     content = "state,action,next,start\n'=1+1,go,b,0.25\nb,-,b,0.75\n"
     mdp = from_csv(content, rest="")
@@ -124,6 +158,16 @@ def test_a_csv_file_may_hold_its_starts_and_ends(from_csv):
         ("state,action,next,reward\na,go,a,nan", "no name `nan`", 2),
         ('state,action,next,reward\na,go,a,"1,234"', "could be 1.234 or 1234", 2),
         ("state;action;next;reward\na;go;a;1.234", "could be 1.234 or 1234", 2),
+        ("state;action;next;prob;reward\na;go;a;0.5;1,234", "could be 1.234 or 1234", 2),
+        ("state;action;next;cost;reward\na;go;a;1,000,000;1,234", "could be 1.234 or 1234", 2),
+        ("state;action;next;cost;reward\na;go;a;0,5;1.000*p", "`1.000` could be 1 or 1000", 2),
+        ("state;action;next;cost;reward\na;go;a;0.5*p;max(p,1.000)", "could be 1 or 1000", 2),
+        ("state\taction\tnext\tcost\treward\na\tgo\ta\t0,5\t1.000", "could be 1 or 1000", 2),
+        ('state,action,next,reward\na,go,a,"1,000/3"', "could be 1 or 1000", 2),
+        ("state;action;next;reward\na;go;a;0,5*p", "decimals with a point", 2),
+        ("state;action;next;cost;reward\na;go;a;0,1;min(p, 0,5)", "one number or two", 2),
+        ("state,action,next,reward\na,go,a,100%-p", "could be a percentage", 2),
+        ("state,action,next,reward\na,go,a,5%*p", "percentage as a fraction", 2),
         ("state,action,next,prob\n" + "a,go,a,0.333\n" * 3, "sum to 0.999.*\n(.*\n)*.*1/3", 2),
         ("state,action,next,start\na,go,a,0.5", "sums to 0.5", 1),
     ],
