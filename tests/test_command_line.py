@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -92,7 +93,10 @@ def test_a_mistake_names_its_cause_and_exits_with_2(command, arguments, model, w
     ("arguments", "words"),
     [
         (["solv"], "did you mean `solve`"),
-        (["solve"], "Missing argument 'MODEL'"),
+        (["solve"], "error: missing argument 'MODEL'"),
+        (["--jsn"], "error: no such option"),
+        (["solve", "forest", "--csv", "--json"], "--csv needs a value"),
+        (["reproduce", "--output", "--json"], "--output needs a value"),
         (["solve", "forest", "--jsn"], "--json"),
         (["sweep", "forest"], "--over"),
         ([], "Commands:"),
@@ -119,6 +123,27 @@ def test_no_command_writes_over_its_model(command, tmp_path, call):
     status, _, err = command(*call.split(), "./m.csv", "--objective", "maximize discounted(0.9)")
     assert (status, (tmp_path / "m.csv").read_bytes()) == (2, table)
     assert "it is the model" in err
+
+
+@pytest.mark.parametrize("call", ["solve forest", "solve --help", "--help"])
+def test_a_closed_pipe_is_no_failed_property(call):
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = [sys.executable, "-m", "mdpkit", *call.split()]
+    done = subprocess.run(arguments, stdout=writing, stderr=subprocess.PIPE, check=False)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_version(command):
+    assert command("--version") == (0, f"mdpkit {version('mdpkit')}\n", "")
+
+
+def test_a_repeated_list_adds_up(command):
+    learn = "learn", "cliff", "--episodes", "2", "--runs", "1", "--json"
+    repeated = command(*learn, "--agent=sarsa", "--agent=q-learning", "--alpha=0.1", "--alpha=0.5")
+    assert repeated == command(*learn, "--agent", "sarsa,q-learning", "--alpha", "0.1,0.5")
+    assert len(json.loads(repeated[1])["agents"]) == 4
 
 
 def test_ctrl_c_exits_with_130(command, monkeypatch):

@@ -4,18 +4,26 @@ A command imports what it needs when it runs, so that the others start no slower
 """
 
 import gc
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from itertools import pairwise
+from typing import Any
 
 import click
 
 from mdpkit.cli.terminal import INTERRUPTED, progress_bar
-from mdpkit.errors import LimitError, MdpError, unknown
+from mdpkit.errors import Diagnostic, LimitError, MdpError, unknown
 
 COMMANDS = (
     *("solve", "check", "simulate", "learn", "verify", "sweep"),
     *("export", "examples", "reproduce"),
 )
+
+_CLOSED_PIPE = 141
+"""The status of a Unix tool whose reader has gone."""
 
 
 class _Commands(click.Group):
@@ -30,16 +38,22 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"mdpkit.cli.{cmd_name}"), cmd_name)
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Left to itself, click would take `--json` for the file in `--csv --json`."""
+        options = self.get_command(ctx, args[0]).params
+        valued = {o.opts[0] for o in options if isinstance(o, click.Option) and not o.is_flag}
+        for option, value in pairwise(args):
+            if option in valued and (value.startswith("--") or value == "-h"):
+                raise MdpError(f"{option} needs a value, but the option {value} follows it")
+        return super().resolve_command(ctx, args)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exiting():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
-        try:
-            with progress_bar():
-                super().invoke(ctx)
-        except KeyboardInterrupt:
-            sys.exit(INTERRUPTED)
-        except MemoryError:
-            _refuse(LimitError("this job needs more memory than the machine has free"))
-        except MdpError as error:
-            _refuse(error)
+        with _exiting(), progress_bar():
+            super().invoke(ctx)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -48,6 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
         help="Solve, learn and verify Markov decision processes.",
         context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
     )
+    click.version_option(package_name="mdpkit", message="mdpkit %(version)s")(commands)
     commands.main(arguments, prog_name="mdpkit", windows_expand_args=False)
 
 
@@ -59,6 +74,29 @@ def run() -> None:
         main()
     finally:
         gc.freeze()
+
+
+@contextmanager
+def _exiting() -> Iterator[None]:
+    """Turn each way to fail into its message and its exit status."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # Python would try again at exit to write what is left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_CLOSED_PIPE)
+    except MemoryError:
+        _refuse(LimitError("this job needs more memory than the machine has free"))
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        text, call = error.format_message(), error.ctx.command_path if error.ctx else "mdpkit"
+        message = text[0].lower() + text[1:].removesuffix(".")
+        _refuse(MdpError(Diagnostic(message, help=f"`{call} --help` says what to write")))
+    except MdpError as error:
+        _refuse(error)
 
 
 def _refuse(error: MdpError) -> None:

@@ -24,13 +24,18 @@ _DEFAULT_EPISODES = 100
 _DEFAULT_STEPS = 10_000
 _ROWS = 10
 
-_list_option = partial(click.option, metavar="LIST")
+
+def _items(_: click.Context, __: click.Parameter, lists: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(item.strip() for text in lists for item in text.split(",")))
+
+
+_list_option = partial(click.option, metavar="LIST", multiple=True, callback=_items)
 
 
 @options.model_command
 @_list_option(
     "--agent",
-    default="q-learning",
+    default=["q-learning"],
     help="q-learning, sarsa, expected-sarsa, dyna-q, dyna-q+, prioritized-sweeping.",
 )
 @_list_option("--alpha", help="The step size.")
@@ -59,7 +64,7 @@ def learn(
     model: str,
     params: options.Params,
     objective: str | None,
-    agent: str,
+    agent: list[str],
     episodes: int | None,
     steps: int | None,
     max_steps: int,
@@ -70,15 +75,15 @@ def learn(
     csv: Path | None,
     plot: Path | None,
     json: bool,
-    **lists: str | None,
+    **lists: list[str],
 ) -> None:
-    """Learning curves beside the true optimum. A comma list compares its values.
+    """Learning curves beside the true optimum. A comma list, or a repeat, compares values.
 
     A run is 100 episodes by default, or 10,000 steps if the model has no terminal state.
     """
     from mdpkit.learning import compare
 
-    agents = _agents(agent, {name: text for name, text in lists.items() if text is not None})
+    agents = _agents(agent, {name: items for name, items in lists.items() if items})
     mdp = mdpkit.load(model, params=params, objective=objective)
     if episodes is None and steps is None:
         if mdp.terminal.any():
@@ -99,24 +104,20 @@ def learn(
         show(_report(results, measure))
 
 
-def _agents(names: str, lists: Mapping[str, str]) -> list[Agent]:
+def _agents(names: list[str], lists: Mapping[str, list[str]]) -> list[Agent]:
     """Each named agent, with every combination of the listed settings that it has."""
-    kinds = [_kind(name) for name in _items(names)]
+    kinds = [_kind(name) for name in names]
     own = {kind: [field.name for field in fields(kind) if field.name in lists] for kind in kinds}
     for setting in lists:
         if not any(setting in settings for settings in own.values()):
             message = f"{_flag(setting)} is no setting of {' or '.join(k.name for k in own)}"
             raise MdpError(Diagnostic(message, help="choose an --agent that has it"))
-    numbers = {name: [_number(name, item) for item in _items(text)] for name, text in lists.items()}
+    numbers = {name: [_number(name, item) for item in items] for name, items in lists.items()}
     return [
         kind(**dict(zip(settings, values, strict=True)))
         for kind, settings in own.items()
         for values in product(*(numbers[setting] for setting in settings))
     ]
-
-
-def _items(text: str) -> list[str]:
-    return list(dict.fromkeys(item.strip() for item in text.split(",")))
 
 
 def _kind(name: str) -> type[Agent]:

@@ -76,7 +76,7 @@ def show(text: str = "") -> None:
     """Print to standard output, with no markup, after taking the progress bar away."""
     _bar.clear()
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def show_json(fields: Mapping[str, Any]) -> None:
