@@ -154,15 +154,13 @@ def test_a_long_list_of_numbers_keeps_the_type_of_each(items, end):
     assert repr(parse_constant(text, "xs")) == repr(eval(text))
 
 
-@pytest.mark.parametrize(
-    "text", ["100%-p", "5% + p", "p*10%+2", "10%-5", "2.5 % - p", "50% p", "(100%\n - p)"]
-)
+@pytest.mark.parametrize("text", ["100%-p", "5% + p", "p*10%+2", "2.5 % - p", "(100%\n - p)"])
 def test_a_percentage_is_never_a_remainder(text):
     with pytest.raises(mdpkit.ModelError, match="could be a percentage"):
         compiled(f"param p = 3; action go {{ reward {text} }}")
 
 
-@pytest.mark.parametrize("text", ["10 % -p", "10%p", "10 % p", "10%(-p)", "p%-2", "(10)%-p"])
+@pytest.mark.parametrize("text", ["10 % -p", "10%p", "10% p", "7%-3", "10%(-p)", "p%-2", "(10)%-p"])
 def test_a_remainder_is_no_percentage(text):
     mdp = compiled(f"param p = 3; action go {{ reward {text} }}")
     assert mdp.rewards.tolist() == [eval(text, {"p": 3})]

@@ -130,7 +130,7 @@ def test_a_dash_is_an_action_beside_others(from_csv):
 
 
 @pytest.mark.parametrize(
-    ("rows", "terminal"), [("a,-,a", True), ("a,-,a,0\na,-,a", True), ("a,-,a,1", False)]
+    ("rows", "terminal"), [("a,-,a", True), ("a,-,a,0\na,go,b,1", True), ("a,-,a,1", False)]
 )
 def test_only_a_free_loop_marks_a_terminal_state(from_csv, rows, terminal):
     assert from_csv(f"state,action,next,reward\nb,go,a\n{rows}", rest="").terminal[1] == terminal
@@ -167,6 +167,8 @@ def test_a_csv_file_may_hold_its_starts_and_ends(from_csv):
         ("state;action;next;reward\na;go;a;0,5*p", "decimals with a point", 2),
         ("state;action;next;cost;reward\na;go;a;0,1;min(p, 0,5)", "one number or two", 2),
         ("state,action,next,reward\na,go,a,100%-p", "could be a percentage", 2),
+        ("state,action,next,reward\na,go,a,p*10%-5", "could be a percentage", 2),
+        ("state,action,next,reward\na,go,a,50% p", "could be a percentage", 2),
         ("state,action,next,reward\na,go,a,5%*p", "percentage as a fraction", 2),
         ("state,action,next,prob\n" + "a,go,a,0.333\n" * 3, "sum to 0.999.*\n(.*\n)*.*1/3", 2),
         ("state,action,next,start\na,go,a,0.5", "sums to 0.5", 1),

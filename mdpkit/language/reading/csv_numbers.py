@@ -50,6 +50,9 @@ class Numbers:
         at = self._place(text, row)
         if at.text != text or _NO_FORMULA.search(text):
             raise at.error(f"`{text}` is not a number", help=_FORMS)
+        if share := re.search(r"(?<![\w.])[\d.]+%(?=[-\s])", text):
+            message = f"`{share[0]}` could be a percentage or start a remainder"
+            raise at.error(message, help="in an expression, write a percentage as a fraction")
         if (pair := re.search(r"\b[0-9]+,[0-9]+", text)) and "," in self._marks:
             mend = "in an expression, write decimals with a point, and a space after each comma"
             raise at.error(f"`{pair[0]}` could be one number or two", help=mend)

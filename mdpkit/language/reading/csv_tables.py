@@ -18,7 +18,7 @@ from mdpkit.language.source import Source
 
 
 def read_csv(source: Source) -> Sheet:
-    """A state with no row but `s,-,s` is terminal; `start` holds the chance of starting in it."""
+    """A row `s,-,s` makes `s` terminal; a column `start` holds the chance of starting in `s`."""
     records = Records(source)
     for title in LABELS:
         if not (column := records.columns[title]).all():
@@ -28,10 +28,11 @@ def read_csv(source: Source) -> Sheet:
     cells, fields = _numbers(records)
     (state, following), action = ends.T, chosen[:, 0]
     is_loop = (state == following) & (cells.numbers[fields[:, :3]] == (1, 0, 0)).all(axis=1)
-    is_end = is_loop & (np.array(records.texts, object) == NO_ACTION)[records.columns["action"]]
-    terminal = np.zeros(len(states), bool)
-    terminal[state] = True
-    terminal[state[~is_end]] = False
+    is_dash = (np.array(records.texts, object) == NO_ACTION)[records.columns["action"]]
+    terminal = np.bincount(state[is_dash & is_loop], minlength=len(states)) > 0
+    if (is_dash & ~is_loop).any():
+        # Here `-` is an action, perhaps beside `+`, so it ends only where nothing else can be done.
+        terminal[state[~(is_dash & is_loop)]] = False
     return Sheet(
         states=states,
         mentions=list(records.lines.take(_firsts(ends.ravel()) // 2)),

@@ -19,8 +19,8 @@ RESERVED = frozenset(
 _NUMBERS = rf"(?P<NUMBERS>\[(?:\s*-?{SAFE_NUMBER}\s*(?:,|(?=\]))){{16,}}+\s*\])"
 _GOES_ON = re.compile(r"\{|else\b(?!\s*:)")
 _ASSIGNED = re.compile(r"\[|[^\S\n]*(?:(?:[-+*/%]|//)?=(?!=)|~)")
-_PERCENT = re.compile(r"(?<!\s)%[-+\s]|%(?! -\S)\s*[-+]")
-"""After a number, a `%` that reads as a percentage. `7 % -3` and `7%3` do not."""
+_PERCENT = re.compile(r"%\s*(?:\+|-\s)|(?<!\s)%-\D")
+"""After a number, a `%` that nobody would write for a remainder, as they do `7%-3` or `7 % -p`."""
 
 
 class Token(NamedTuple):
