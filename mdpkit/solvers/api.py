@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -119,9 +120,9 @@ def _job(
     if method not in (usable := methods_for(mdp)):
         message = f"{method} does not apply to `{mdp.objective}`"
         raise MdpError(Diagnostic(message, help=f"use {' or '.join(usable)}"))
-    if real_number("tol", tol) == 0:
-        raise MdpError("tol must be above 0")
-    job = Job(mdp.n_states, method, float(tol))
+    if isinstance(tol, Real) and tol <= 0:
+        raise MdpError(f"tol must be above 0, not {tol}")
+    job = Job(mdp.n_states, method, real_number("tol", tol))
     if max_iterations is not None:
         job.max_iterations = whole_number("max_iterations", max_iterations, 1)
     if time_limit is not None:

@@ -42,6 +42,9 @@ class Evidence:
     needs: Floats
     ties: Mask
 
+    def count_within(self, gap: float) -> int:
+        return int(np.count_nonzero(self.needs >= -gap))
+
     def covers(self, errors: Floats) -> bool:
         return bool(errors.max() <= self.margin / 4)
 

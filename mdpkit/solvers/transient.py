@@ -8,7 +8,7 @@ to longer numbers.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -73,13 +73,14 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
     for _ in range(_ROUNDS):
         slack = Tolerance.of(problem, level, start)
         values, offered = _improved(problem, start, slack, job)
-        if is_worth_polishing(problem, values, job):
-            level = min(level, EXACT)
-            slack = Tolerance.of(problem, level, values)
-            values = polish(problem, values, slack, job)
         if not np.isfinite(values).all():
             return unproven(problem, problem.prizes)
         evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
+        if is_worth_polishing(problem, job, partial(evidence.count_within, 2 * job.tol)):
+            level = min(level, EXACT)
+            slack = Tolerance.of(problem, level, values)
+            values = polish(problem, values, slack, job)
+            evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
         answer = _proven(evidence, offered, slack, job, miss)
         factor = miss(answer)
         if factor <= 1 and evidence.covers(answer.errors):

@@ -3,6 +3,7 @@
 `vectorized` states what each function does; `compiled` does the same, fused and threaded.
 """
 
+from functools import cache
 from typing import Protocol, cast
 
 from mdpkit.core.types import Floats, Ints, Mask
@@ -51,6 +52,7 @@ def is_large(n_pairs: int, size: int) -> bool:
     return n_pairs >= (5_000 if size >= 400_000 else 20_000) or size >= 2_500_000
 
 
+@cache
 def arithmetic(large: bool) -> Arithmetic:
     if not large:
         return cast(Arithmetic, vectorized)

@@ -66,16 +66,14 @@ def improve(problem: Problem, values: Floats | None, slack: Tolerance, job: Job)
     return policy_iteration(problem, offer.values, slack, job)
 
 
-def is_worth_polishing(problem: Problem, values: Floats, job: Job) -> bool:
-    """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties."""
-    if job.n_states <= FEW_STATES:
-        return True
+def is_worth_polishing(problem: Problem, job: Job, near_best: Callable[[], int]) -> bool:
+    """Whether values exact to rounding are nearly free, or cheap and needed to tell true ties.
+
+    `near_best` counts the free pairs that are within twice the tolerance of their state's value.
+    """
     if job.n_states > _POLISHED_STATES:
         return False
-    if problem.n_free <= FEW_STATES:
-        return True
-    pairs, _ = problem.contenders(values, 2 * job.tol)
-    return len(pairs) > problem.n_free
+    return (problem.n_free <= FEW_STATES and not problem.large) or near_best() > problem.n_free
 
 
 def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:

@@ -30,7 +30,7 @@ class Equations:
     _wait: int = 0
 
     def may_iterate(self, problem: Problem) -> bool:
-        is_few = problem.n_free <= (FEW_STATES if problem.large else 3 * FEW_STATES)
+        is_few = problem.n_free <= (FEW_STATES // 2 if problem.large else 3 * FEW_STATES)
         return not is_few and self.job.iterates is None
 
     def solve(self, chain: Problem, start: Floats, slack: Tolerance, leeway: float) -> Floats:

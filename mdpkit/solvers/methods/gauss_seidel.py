@@ -1,7 +1,8 @@
 """Gauss-Seidel sweeps, in the order in which news travels.
 
 A component is settled before those that lead to it. Within a large one, sweeps keep to a window
-that fits the cache and slides on as its front settles. One that is slow goes to policy iteration.
+that fits the cache and slides away from the sources as its front settles. A component that is slow
+goes to policy iteration.
 """
 
 import math
@@ -44,7 +45,9 @@ def gauss_seidel(problem: Problem, values: Floats | None, slack: Tolerance, job:
 def ordered_sweeps(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Gauss-Seidel, with extrapolation, and sweeps over the policy's rows at twice its own cost."""
     sweeps = int(np.clip(2.5 * problem.rows.n_pairs / problem.n_states + 0.5, 4, 20))
-    return _Sweeper(problem, values, slack, job, sweeps=sweeps, patience=2000 // sweeps).run()
+    # News that has no source travels every way, and then equations soon beat sweeps.
+    patience = (2000 if problem.sources.any() else 400) // sweeps
+    return _Sweeper(problem, values, slack, job, sweeps=sweeps, patience=patience).run()
 
 
 class _Sweeper:
@@ -143,7 +146,7 @@ class _Sweeper:
     def _settle_large(self, first: int, stop: int) -> bool:
         reach = int((self.reaches[first:stop] - np.arange(first, stop, dtype=np.int32)).max())
         width = max(_WINDOW_DEPTH * reach, 1000)
-        while 2 * width < stop - first:
+        while 2 * width < stop - first and self.problem.sources.any():
             if self._slide(first, stop, width, reach):
                 return True
             width *= 3

@@ -25,8 +25,12 @@ class Pace:
         return max(0.0, 1 - self.history[-1] / self.history[0])
 
     @property
-    def rounds_left(self) -> float:
-        """The rounds still needed, at the rate of the latter half of those so far."""
+    def fall(self) -> float:
+        """What a round has taken off the log, over the latter half of those so far."""
         span = self.rounds // 2
-        fall = self.history[-1 - span] - self.history[-1]
-        return self.history[-1] * span / fall if fall > 0 else math.inf
+        return (self.history[-1 - span] - self.history[-1]) / max(span, 1)
+
+    @property
+    def rounds_left(self) -> float:
+        """The rounds still needed at that rate."""
+        return self.history[-1] / self.fall if self.fall > 0 else math.inf

@@ -8,6 +8,7 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.bellman.rows import Sweep
 from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.momentum import Momentum
 from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_rows import PolicyRows
@@ -15,7 +16,7 @@ from mdpkit.solvers.methods.spreading import is_narrow, spread
 from mdpkit.solvers.problem import Problem
 
 _HOPELESS_BACKUPS = 100_000
-_QUICK_BACKUPS = 250
+_QUICK_BACKUPS = 200
 """About what ordering the states and solving equations would cost, counted in backups."""
 
 _CALL_COST = 20_000
@@ -23,6 +24,9 @@ _CALL_COST = 20_000
 
 _CREEPING = 12
 """Rounds to go, beyond which it pays to look for a short cut."""
+
+_ALIKE = 1e3
+"""Within this ratio, holding all states to the tightest slack costs less than a finer proof."""
 
 _NEARLY_UNDISCOUNTED = 1 - 1e-6
 _FORCING = 0.1
@@ -47,9 +51,10 @@ def modified_policy_iteration(
 def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Modified policy iteration, for as long as its policies' sweeps converge quickly."""
     iteration, ratio = _Iteration(problem, values, slack, job), _sweeps_per_backup(problem)
+    iteration.momentum = Momentum()
 
     def is_hopeless(pace: Pace) -> bool:
-        return pace.rounds > _QUICK_BACKUPS / 4 or iteration.sweeps_left > _QUICK_BACKUPS * ratio
+        return pace.rounds > _QUICK_BACKUPS / 3 or iteration.sweeps_left > _QUICK_BACKUPS * ratio
 
     offer = iteration.run(8 * ratio + 8, is_hopeless)
     if offer.settled:
@@ -77,6 +82,7 @@ class _Iteration:
         self.ceiling = self.values.max()
         self.sweeps_left = 0.0
         self.may_have_core = problem.large and problem.n_free == problem.n_states
+        self.momentum: Momentum | None = None
 
     def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
@@ -115,10 +121,13 @@ class _Iteration:
         of all values (MacQueen's), and that shift."""
         residual, shift = max(sweep.most_change, -sweep.least_change), 0.0
         # Kept iterates are for teaching, and should be seen to converge by themselves.
-        if self.problem.n_free == self.problem.n_states and self.job.iterates is None:
+        may_shift = self.problem.n_free == self.problem.n_states and self.job.iterates is None
+        if may_shift:
             middle, discount = (sweep.most_change + sweep.least_change) / 2, self.problem.discount
             residual, shift = sweep.most_change - middle, middle * discount / (1 - discount)
         tightest, loosest = self.slack.between(sweep.least_value + shift, sweep.most_value + shift)
+        if may_shift and loosest < _ALIKE * tightest:
+            loosest = tightest
         return residual / tightest, residual / loosest, shift
 
     def _settle(self, sweep: Sweep) -> float:
@@ -150,6 +159,8 @@ class _Iteration:
                 return sweep
             if pace.rounds == 2 and self.may_have_core and pace.rounds_left > _CREEPING:
                 self._follow_core(chain, sweeps, goal)
+            if self.momentum and self.momentum.is_due(pace):
+                self.values, self.ceiling = self.momentum.step(self.values, self.previous), np.inf
 
     def _follow_core(self, chain: Problem, sweeps: int, goal: float) -> None:
         """Where a policy leads to few states, as one that resets does, sweep only those."""

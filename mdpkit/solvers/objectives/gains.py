@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -98,7 +99,8 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
             step = improve(discounted, start, Tolerance(slack), job).values
         except Stopped as stop:
             step, failure = 0 * bias if stop.values is None else stop.values, str(stop)
-        if polished := not failure and is_worth_polishing(discounted, step, job):
+        near_best = partial(_count_within, discounted, step, 2 * job.tol)
+        if polished := not failure and is_worth_polishing(discounted, job, near_best):
             slack = min(slack, EXACT * size)
             step = polish(discounted, step, Tolerance(slack), job)
         bias = bias + np.nan_to_num(step - components.highest(step), posinf=0, neginf=0)
@@ -112,6 +114,10 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
         start, centred = np.zeros_like(bias), gaps - problem.rows.by_pair(gains.values)
         sizes = np.abs(gains.values) + gains.errors
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
+
+
+def _count_within(problem: Problem, values: Floats, gap: float) -> int:
+    return len(problem.contenders(values, gap)[0])
 
 
 def _certify(

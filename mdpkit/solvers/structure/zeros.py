@@ -34,7 +34,8 @@ def worthless_pairs(problem: Problem) -> Mask:
 def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
     """A quick test that spares most models the search: does one step take a few states out?
 
-    Where rewards pay, one pair that can leave the region is enough; where they cost, all must.
+    Where rewards pay, one pair that can leave the region is enough; where they cost, all free
+    pairs must.
     """
     if np.count_nonzero(states) > problem.n_states // 8:
         return False
@@ -42,6 +43,7 @@ def _plainly_leave(problem: Problem, states: Mask, region: Mask) -> bool:
     pairs = members(rows.offsets, numbers)
     outside = ~region[rows.indices[members(rows.indptr, pairs)]]
     leaving = np.logical_or.reduceat(outside, offsets_of(sizes_of(rows.indptr, pairs))[:-1])
+    leaving |= problem.rewards[pairs] != 0
     if problem.sign > 0:
         counts = sizes_of(rows.offsets, numbers)
         leaving = np.logical_or.reduceat(leaving, offsets_of(counts)[:-1])
