@@ -40,10 +40,9 @@ def _share(rows: Rows, pairs: Ints) -> int:
 
 def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
     """A pair that would lose even with this much to come need not be read. That pays only with
-    long rows: short ones stream from memory faster than they can be skipped."""
-    return (
-        discount * float(ceiling) if rows.size > 32 * rows.n_pairs and ceiling < np.inf else np.inf
-    )
+    many long rows: others stream from memory faster than they can be skipped."""
+    pays = rows.size >= max(16 * rows.n_pairs, 256 * rows.n_states)
+    return discount * float(ceiling) if pays and ceiling < np.inf else np.inf
 
 
 @inline

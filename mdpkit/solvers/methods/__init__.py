@@ -15,11 +15,8 @@ from mdpkit.solvers.methods.gauss_seidel import gauss_seidel, ordered_sweeps
 from mdpkit.solvers.methods.linear_program import linear_program
 from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
-from mdpkit.solvers.methods.value_iteration import (
-    modified_policy_iteration,
-    quick_mixing,
-    value_iteration,
-)
+from mdpkit.solvers.methods.quick_mixing import quick_mixing
+from mdpkit.solvers.methods.value_iteration import modified_policy_iteration, value_iteration
 from mdpkit.solvers.problem import Problem
 
 Method = Callable[[Problem, Floats | None, Tolerance, Job], Offer]
@@ -38,12 +35,13 @@ def _auto(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -
             return Offer(solve_directly(problem))
     is_endless = problem.n_free == problem.n_states
     has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
-    if is_endless and problem.n_free > FEW_STATES and not has_many_actions:
-        offer = quick_mixing(problem, values, slack, job)
+    may_order = problem.large and not (is_endless and has_many_actions)
+    if is_endless and (problem.large or problem.n_free > FEW_STATES):
+        offer = quick_mixing(problem, values, slack, job, probing=not may_order)
         if offer.settled:
             return offer
-        values = values if problem.large else offer.values
-    if problem.large and not (is_endless and has_many_actions):
+        values = values if may_order else offer.values
+    if may_order:
         return ordered_sweeps(problem, values, slack, job)
     return Offer(policy_iteration(problem, values, slack, job).values)
 

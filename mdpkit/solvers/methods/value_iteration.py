@@ -8,7 +8,6 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.bellman.rows import Sweep
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.momentum import Momentum
 from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.pace import Pace
 from mdpkit.solvers.methods.policy_rows import PolicyRows
@@ -16,9 +15,6 @@ from mdpkit.solvers.methods.spreading import is_narrow, spread
 from mdpkit.solvers.problem import Problem
 
 _HOPELESS_BACKUPS = 100_000
-_QUICK_BACKUPS = 200
-"""About what ordering the states and solving equations would cost, counted in backups."""
-
 _CALL_COST = 20_000
 """The nonzeros that a backup could read in the time that it takes to call it."""
 
@@ -35,31 +31,17 @@ _FORCING = 0.1
 
 def value_iteration(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     job.using("value-iteration")
-    return _Iteration(problem, values, slack, job).run(0, _patience(problem, _HOPELESS_BACKUPS))
+    return Iteration(problem, values, slack, job).run(0, _patience(problem, _HOPELESS_BACKUPS))
 
 
 def modified_policy_iteration(
     problem: Problem, values: Floats | None, slack: Tolerance, job: Job
 ) -> Offer:
     job.using("modified-policy-iteration")
-    sweeps = 8 * _sweeps_per_backup(problem) + 8
-    return _Iteration(problem, values, slack, job).run(
+    sweeps = most_sweeps(problem)
+    return Iteration(problem, values, slack, job).run(
         sweeps, _patience(problem, _HOPELESS_BACKUPS // sweeps)
     )
-
-
-def quick_mixing(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
-    """Modified policy iteration, for as long as its policies' sweeps converge quickly."""
-    iteration, ratio = _Iteration(problem, values, slack, job), _sweeps_per_backup(problem)
-    iteration.momentum = Momentum()
-
-    def is_hopeless(pace: Pace) -> bool:
-        return pace.rounds > _QUICK_BACKUPS / 3 or iteration.sweeps_left > _QUICK_BACKUPS * ratio
-
-    offer = iteration.run(8 * ratio + 8, is_hopeless)
-    if offer.settled:
-        job.using("modified-policy-iteration")
-    return offer
 
 
 def _patience(problem: Problem, rounds: int) -> Callable[[Pace], bool]:
@@ -68,21 +50,20 @@ def _patience(problem: Problem, rounds: int) -> Callable[[Pace], bool]:
     return lambda pace: pace.rounds > grace and pace.rounds + pace.rounds_left > rounds
 
 
-def _sweeps_per_backup(problem: Problem) -> int:
-    """How many sweeps over a policy's rows cost as much as one backup."""
+def most_sweeps(problem: Problem) -> int:
+    """How many sweeps over a policy's rows may follow a backup: about eight times its cost."""
     rows = problem.rows
-    return round((rows.size + _CALL_COST) / (rows.size * rows.n_states / rows.n_pairs + _CALL_COST))
+    sweep = rows.size * rows.n_states / rows.n_pairs
+    return 8 * round((rows.size + _CALL_COST) / (sweep + _CALL_COST)) + 8
 
 
-class _Iteration:
+class Iteration:
     def __init__(self, problem: Problem, start: Floats | None, slack: Tolerance, job: Job) -> None:
         self.problem, self.slack, self.job = problem, slack, job
         self.values = problem.prizes.copy() if start is None else start.copy()
         self.previous, self.policy = np.empty_like(self.values), problem.first_policy()
         self.ceiling = self.values.max()
-        self.sweeps_left = 0.0
         self.may_have_core = problem.large and problem.n_free == problem.n_states
-        self.momentum: Momentum | None = None
 
     def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
@@ -107,8 +88,10 @@ class _Iteration:
                 spread(self.problem, self.values, self.policy, changed, least, self.job)
             share = len(changed) / len(self.policy) if pace.rounds > 1 else 1.0
             goal = max(factor * min(_FORCING, share), 0.5)
-            sweep = self._follow(rows.of(self.policy), sweeps, goal)
-            if not len(changed) and self._settle(sweep) <= 1:
+            last = self._follow(rows.of(self.policy), sweeps, goal)
+            if last is None:
+                return Offer(self.values, settled=False)
+            if not len(changed) and self._settle(last) <= 1:
                 return Offer(self.values)
 
     def _backup(self, problem: Problem) -> Sweep:
@@ -148,19 +131,25 @@ class _Iteration:
             self.values /= 2
             self.ceiling = self.values.max()
 
-    def _follow(self, chain: Problem, sweeps: int, goal: float) -> Sweep:
+    def _follow(self, chain: Problem, sweeps: int, goal: float) -> Sweep | None:
+        """The last of up to `sweeps` sweeps over a policy's rows, or None if they are too slow."""
         pace = Pace()
         while True:
             sweep = self._backup(chain)
             most, least, _ = self._measure(sweep)
             pace.record(factor := least if least > 1 else most)
-            if factor <= goal or pace.rounds >= sweeps:
-                self.sweeps_left = pace.rounds_left if factor > goal else 0.0
+            if factor <= goal:
+                return sweep
+            if not self.tend(chain, pace, is_last := pace.rounds >= sweeps):
+                return None
+            if is_last:
                 return sweep
             if pace.rounds == 2 and self.may_have_core and pace.rounds_left > _CREEPING:
                 self._follow_core(chain, sweeps, goal)
-            if self.momentum and self.momentum.is_due(pace):
-                self.values, self.ceiling = self.momentum.step(self.values, self.previous), np.inf
+
+    def tend(self, chain: Problem, pace: Pace, is_last: bool) -> bool:
+        """Step in after a sweep that has not reached its goal. False gives up."""
+        return True
 
     def _follow_core(self, chain: Problem, sweeps: int, goal: float) -> None:
         """Where a policy leads to few states, as one that resets does, sweep only those."""
@@ -172,6 +161,6 @@ class _Iteration:
             core = np.flatnonzero(is_core)
             inner = chain.among(core, self.values)
             slack = Tolerance(np.min(self.slack.floor), self.slack.relative)
-            iteration = _Iteration(inner, self.values[core], slack, self.job)
+            iteration = Iteration(inner, self.values[core], slack, self.job)
             iteration._follow(inner, sweeps * min(saving, 32), goal / 4)
             self.values[core] = iteration.values
