@@ -76,14 +76,14 @@ def prove(
     evidence: Evidence, candidates: Iterable[Floats], excess: Callable[[Answer], float]
 ) -> Answer:
     """The proof by the first weights that leave no excess, or the nearest, perhaps infinite."""
-    best, least = unproven(evidence.problem, evidence.values), np.inf
+    best, least = None, np.inf
     for weights in candidates:
         answer = certify(evidence, weights)
         if (factor := excess(answer)) < least:
             best, least = answer, factor
         if factor <= 1:
             break
-    return best
+    return best or unproven(evidence.problem, evidence.values)
 
 
 def certify(evidence: Evidence, weights: Floats) -> Answer:

@@ -49,7 +49,7 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
         return Answer(problem.prizes.copy(), np.zeros(problem.n_states), problem.rows.no_pairs())
     try:
         answer = _in_doubles(problem, job)
-        if not is_acceptable(problem, answer.values, answer.errors, job.tol):
+        if answer.failure:
             answer = _in_decimals(problem, answer, job)
     except Stopped as stop:
         answer = replace(_so_far(problem, stop.values, job), failure=str(stop))
@@ -61,7 +61,7 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
 
 
 def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answer:
-    """The best that doubles can prove. One side of a bracket has values to `start` from."""
+    """The best that doubles can prove, or a failure. A side of a bracket has a `start`."""
     level = _first_level(problem, job.tol)
     if start is not None:
         level = min(level, _NEAR_PLATEAUS)
@@ -74,7 +74,7 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
         slack = Tolerance.of(problem, level, start)
         values, offered = _improved(problem, start, slack, job)
         if not np.isfinite(values).all():
-            return unproven(problem, problem.prizes)
+            return replace(unproven(problem, problem.prizes), failure=UNCERTIFIED)
         evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
         if is_worth_polishing(problem, job, partial(evidence.count_within, 2 * job.tol)):
             level = min(level, EXACT)
@@ -90,8 +90,10 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
         start, level = values, level / (4 * max(factor, 1) if factor < np.inf else 1e3)
     if not evidence.covers(answer.errors):
         answer = unproven(problem, values)
-    refined = _refined(evidence, job)
-    return min(answer, refined, key=miss)
+    answer = min(answer, _refined(evidence, job), key=miss)
+    if is_acceptable(problem, answer.values, answer.errors, job.tol):
+        return answer
+    return replace(answer, failure=UNCERTIFIED)
 
 
 def _improved(
@@ -137,7 +139,7 @@ def _bracketed(problem: Problem, values: Floats, job: Job) -> Answer:
     if not (plateaus and (relaxation := relaxed(problem, plateaus, values))):
         return unproven(problem, values)
     low = _in_doubles(problem.following(policy), finer, values)
-    if not is_acceptable(problem, low.values, low.errors, job.tol):
+    if low.failure:
         return unproven(problem, values)
     merged, groups = relaxation
     start = merged.prizes.copy()
@@ -187,9 +189,8 @@ def _refined(evidence: Evidence, job: Job) -> Answer:
     return Answer(values, errors, problem.rows.mask(pairs[answer.choices]))
 
 
-def _in_decimals(problem: Problem, answer: Answer, job: Job) -> Answer:
-    fallback = replace(answer, failure=UNCERTIFIED)
-    for bounds in precise.narrowing(problem, answer.values, job):
+def _in_decimals(problem: Problem, fallback: Answer, job: Job) -> Answer:
+    for bounds in precise.narrowing(problem, fallback.values, job):
         answer = Answer(*precise.as_doubles(bounds.lower, bounds.upper), bounds.choices)
         if is_acceptable(problem, answer.values, answer.errors, job.tol):
             job.using("elimination")
