@@ -45,11 +45,11 @@ class Tolerance:
         return cls(level * min(max(float(size), TINY), 1.0))
 
     def at(self, values: Floats, rounding: float = ROUNDING) -> Floats:
-        sizes = np.abs(values)
-        allowed: Floats = np.minimum(sizes, 1.0)
+        allowed: Floats = np.abs(values)
+        least = np.maximum(allowed * rounding, self.floor) if rounding else self.floor
+        np.minimum(allowed, 1.0, out=allowed)
         allowed *= self.relative
-        sizes *= rounding
-        return np.maximum(np.maximum(allowed, sizes, out=allowed), self.floor, out=allowed)
+        return np.maximum(allowed, least, out=allowed)
 
     def between(self, least: float, most: float) -> tuple[float, float]:
         """The extremes of the allowance over values from `least` to `most`."""

@@ -2,9 +2,9 @@
 
     python -m tests.benchmarks.solving [TABLE ...]
 
-The tables are `sums`, `others`, `named` and `evaluate`; by default, all. A peer counts if all its
-values are within 1e-6 of a reference, which is our solution at a far smaller tolerance, checked
-here by a plain Bellman backup. Ours must be within their own bound of it.
+The tables are `sums`, `variations`, `others`, `named` and `evaluate`; by default, all. A peer
+counts if all its values are within 1e-6 of a reference, which is our solution at a far smaller
+tolerance, checked here by a plain Bellman backup. Ours must be within their own bound of it.
 """
 
 import sys
@@ -39,26 +39,33 @@ SUMS = [
     ("inventory 500", partial(inventory, 500), [QUANTECON_PI, QUANTECON_MPI]),
     ("queue 300", partial(queue, 300), [STORM_PI, QUANTECON_PI]),
 ]
-VARIATIONS = [
-    ("grid 450, 0.995, shuffled", lambda: grid(450, 0.995, seed=3).shuffled(), [STORM_TOPOLOGICAL]),
-    ("grid 600, 0.9", lambda: grid(600, 0.9, seed=5), [STORM_TOPOLOGICAL, QUANTECON_MPI]),
-    ("garnet 40,000, 5 by 20, 0.95", lambda: garnet(40_000, 5, 20, 0.95, seed=2), [QUANTECON_MPI]),
-    (
-        "forest 400,000, 0.99, shuffled",
-        lambda: forest(400_000, 0.99).shuffled(),
-        [QUANTECON_MPI, QUANTECON_PI],
-    ),
-    (
-        "inventory 350, 0.95, shuffled",
-        lambda: inventory(350, 0.95).shuffled(),
-        [QUANTECON_PI, QUANTECON_MPI],
-    ),
-    (
-        "queue 250, 0.995, shuffled",
-        lambda: queue(250, 0.995).shuffled(),
-        [STORM_PI, QUANTECON_MPI, QUANTECON_PI],
-    ),
-]
+DISCOUNTS = 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999
+FAMILIES = {
+    "grid": [STORM_TOPOLOGICAL],
+    "garnet": [QUANTECON_MPI],
+    "forest": [QUANTECON_MPI, QUANTECON_PI],
+    "inventory": [QUANTECON_PI, QUANTECON_MPI],
+    "queue": [QUANTECON_MPI, QUANTECON_PI, STORM_PI, STORM_TOPOLOGICAL],
+}
+
+
+def draw(family, discount, rng):
+    """A workload of 0.5 to 5 million nonzeros, which half the time is shuffled, and its name."""
+
+    def between(least, most):
+        return round(least * (most / least) ** rng.random())
+
+    size, actions, branches = between(550_000, 5_000_000), between(2, 50), between(2, 30)
+    build, shape = {
+        "grid": (grid, [round((size / 9.2) ** 0.5)]),
+        "garnet": (garnet, [size // (actions * branches), actions, branches]),
+        "forest": (forest, [size // 3]),
+        "inventory": (inventory, [round((size / 20.5) ** 0.5)]),
+        "queue": (queue, [between(250, 350)]),
+    }[family]
+    work = build(*shape, discount=discount)
+    name = f"{family} {' by '.join(f'{n:,}' for n in shape)}, {discount}"
+    return (f"{name}, shuffled", work.shuffled()) if rng.random() < 0.5 else (name, work)
 
 
 def reference(work, objective=None):
@@ -95,11 +102,28 @@ def table():
     header("workload", "nonzeros", "fastest correct peer", "peer, s", "mdpkit, s", "ratio")
 
 
+def summarize(ratios):
+    below = sum(ratio < 2 for ratio in ratios)
+    print(
+        f"\nGeometric mean {geometric_mean(ratios):.1f}, least {min(ratios):.1f}, {below} below 2."
+    )
+
+
 def sums():
-    for workloads in (SUMS, VARIATIONS):
-        table()
-        ratios = [race(name, build(), rivals) for name, build, rivals in workloads]
-        print(f"\nGeometric mean {geometric_mean(ratios):.1f}, least {min(ratios):.1f}.")
+    table()
+    summarize([race(name, build(), rivals) for name, build, rivals in SUMS])
+
+
+def variations():
+    table()
+    rng = np.random.default_rng(0)
+    summarize(
+        [
+            race(*draw(family, discount, rng), rivals)
+            for family, rivals in FAMILIES.items()
+            for discount in DISCOUNTS
+        ]
+    )
 
 
 def others():
@@ -151,6 +175,8 @@ def evaluate():
 
 
 if __name__ == "__main__":
-    tables = {function.__name__: function for function in (sums, others, named, evaluate)}
+    tables = {
+        function.__name__: function for function in (sums, variations, others, named, evaluate)
+    }
     for chosen in sys.argv[1:] or tables:
         tables[chosen]()

@@ -22,6 +22,8 @@ WORKLOADS = {
     "forest": lambda: forest(12_000).shuffled(),
     "inventory": lambda: inventory(220),
     "queue": lambda: queue(85),
+    "queue that only its discount settles": lambda: queue(85, 0.9),
+    "garnet with many short rows": lambda: garnet(400, actions=60, branches=2),
 }
 
 
@@ -61,6 +63,18 @@ def test_each_route_is_within_its_bound_and_its_policy_attains_it(name):
         assert (
             policy_values(mdp, solution.policy) >= solution.values - solution.errors - 1e-8
         ).all()
+
+
+@pytest.mark.parametrize("way_out", [0, 0.25])
+def test_a_loop_after_a_long_way_is_worth_what_it_can_reach(way_out):
+    n, risk = 30_000, 1e-5
+    steps, (loop, goal) = np.arange(n), (n, n + 1)
+    P = sp.lil_array((n + 2, n + 2))
+    P[steps, steps + 1], P[steps, goal] = 1 - risk, risk
+    P[loop, loop], P[loop, goal], P[goal, goal] = 1 - way_out, way_out, 1
+    mdp = MDP.from_pairs(P.tocsr(), np.zeros(n + 2), np.arange(n + 2), objective=Reach([goal]))
+    exact = 1 - (way_out == 0) * (1 - risk) ** (n - np.arange(n + 1))
+    assert mdpkit.solve(mdp).values[:goal] == pytest.approx(exact, rel=1e-9)
 
 
 @pytest.mark.parametrize("name", ["grid", "garnet", "queue"])

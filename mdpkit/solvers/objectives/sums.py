@@ -44,12 +44,13 @@ def _without_upstream(problem: Problem, job: Job, then: Step) -> Answer:
     may_end = problem.n_free < problem.n_states or problem.discount == 1
     if not (job.method == "auto" and problem.large and may_end):
         return then(problem, job)
-    order = upstream_states(problem)
+    order, rest_can_end = upstream_states(problem)
     if len(order) <= problem.n_free / 8:
         return then(problem, job)
-    is_upstream = np.zeros(problem.n_states, bool)
-    is_upstream[order] = True
-    answer = _compactly(problem.fixing(is_upstream), job, then)
+    known = np.zeros(problem.n_states, bool)
+    # Without rewards, a rest that is cut off from all prizes is worth 0, whatever it does.
+    known[order if rest_can_end or problem.rewards.any() else slice(None)] = True
+    answer = _compactly(problem.fixing(known), job, then)
     if np.isfinite(answer.values).all():
         answer = back_up(problem, order, answer)
         if answer.failure or excess(problem, answer.values, answer.errors, job.tol) <= 1:

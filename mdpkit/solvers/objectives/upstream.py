@@ -18,12 +18,13 @@ Model = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """`offsets`, `indptr`, `indices`, `data`, `rewards`, `doubts` and the discount."""
 
 
-def upstream_states(problem: Problem) -> Ints:
-    """The free ones, each before its successors."""
+def upstream_states(problem: Problem) -> tuple[Ints, bool]:
+    """The free ones, each before its successors; and whether any other free state can end."""
     rows = problem.rows
     entering, order = np.zeros(rows.n_states, np.int32), np.empty(rows.n_states + 1, np.int32)
     graph = rows.offsets, rows.indptr, rows.indices, problem.fixed
-    return order[: run_over(_kahn, rows, *graph, entering, order)]
+    size = run_over(_kahn, rows, *graph, entering, order)
+    return order[:size], bool(((entering > 1) & problem.fixed).any())
 
 
 def back_up(problem: Problem, order: Ints, answer: Answer) -> Answer:
@@ -42,7 +43,10 @@ def back_up(problem: Problem, order: Ints, answer: Answer) -> Answer:
 def _kahn(
     offsets: Ints, indptr: Ints, indices: Ints, fixed: Mask, entering: Ints, order: Ints
 ) -> int:
-    """List the states that nothing else is left to enter, and count them."""
+    """List the states that nothing else is left to enter, and count them.
+
+    `entering` is left with the steps from all others, and one more for a fixed state.
+    """
     for state in range(len(fixed)):
         if fixed[state]:
             entering[state] += 1
