@@ -20,6 +20,7 @@ from mdpkit.solvers.accuracy import EXACT, UNCERTIFIED, Tolerance, excess, is_ac
 from mdpkit.solvers.answer import Answer
 from mdpkit.solvers.job import Job, Stopped
 from mdpkit.solvers.methods import improve, is_worth_polishing, polish
+from mdpkit.solvers.methods.direct import FEW_STATES
 from mdpkit.solvers.plateaus import brisk_policy, find_plateaus, relaxed
 from mdpkit.solvers.problem import Problem
 from mdpkit.solvers.proof import (
@@ -62,7 +63,7 @@ def solve_transient(problem: Problem, job: Job) -> Answer:
 
 def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answer:
     """The best that doubles can prove, or a failure. A side of a bracket has a `start`."""
-    level = _first_level(problem, job.tol)
+    level = _first_level(problem, job)
     if start is not None:
         level = min(level, _NEAR_PLATEAUS)
 
@@ -76,7 +77,8 @@ def _in_doubles(problem: Problem, job: Job, start: Floats | None = None) -> Answ
         if not np.isfinite(values).all():
             return replace(unproven(problem, problem.prizes), failure=UNCERTIFIED)
         evidence = gather(problem, values, slack, usual_margin(problem, values, job.tol))
-        if is_worth_polishing(problem, job, partial(evidence.count_within, 2 * job.tol)):
+        near_best = partial(evidence.count_within, 2 * job.tol)
+        if not _starts_exact(problem, job) and is_worth_polishing(problem, job, near_best):
             level = min(level, EXACT)
             slack = Tolerance.of(problem, level, values)
             values = polish(problem, values, slack, job)
@@ -150,9 +152,15 @@ def _bracketed(problem: Problem, values: Floats, job: Job) -> Answer:
     return Answer((lower + upper) / 2, errors, problem.rows.mask(policy) & problem.free_pairs)
 
 
-def _first_level(problem: Problem, tol: float) -> float:
-    """The residual that is likely to keep the error within `tol`."""
-    return tol / 4 * max(0 if problem.fades else 1 - problem.discount, 1 / _likely_steps(problem))
+def _first_level(problem: Problem, job: Job) -> float:
+    """The residual that is likely to keep the error within the job's tolerance."""
+    leak = max(0 if problem.fades else 1 - problem.discount, 1 / _likely_steps(problem))
+    return min(job.tol / 4 * leak, EXACT if _starts_exact(problem, job) else np.inf)
+
+
+def _starts_exact(problem: Problem, job: Job) -> bool:
+    """Few states get exact values. With many pairs, aiming there at once spares three backups."""
+    return problem.large and job.n_states <= FEW_STATES and job.method == "auto"
 
 
 def _likely_steps(problem: Problem) -> float:

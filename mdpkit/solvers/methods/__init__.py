@@ -71,7 +71,7 @@ def is_worth_polishing(problem: Problem, job: Job, near_best: Callable[[], int])
     """
     if job.n_states > _POLISHED_STATES:
         return False
-    return (problem.n_free <= FEW_STATES and not problem.large) or near_best() > problem.n_free
+    return problem.n_free <= FEW_STATES or near_best() > problem.n_free
 
 
 def polish(problem: Problem, values: Floats, slack: Tolerance, job: Job) -> Floats:
