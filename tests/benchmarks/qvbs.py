@@ -97,11 +97,11 @@ def race(folder, instance):
     if instance["states"] <= 20_000:
         check(mdpkit.solve(MDP.from_pairs(*arrays, **options)), instance["value"])
         return None
-    seconds, solution = median_time(ours(lambda: MDP.from_pairs(*arrays, **options)), repeats=3)
+    seconds, solution = median_time(ours(lambda: MDP.from_pairs(*arrays, **options)))
     check(solution, instance["value"])
     sound = stormpy.environments.sound()
     storm, _ = median_time(
-        lambda: (lambda: stormpy.model_checking(model, query, environment=sound), id), repeats=3
+        lambda: (lambda: stormpy.model_checking(model, query, environment=sound), id)
     )
     constants = " ".join(f"{name}={value}" for name, value in instance["constants"].items())
     name = f"{Path(instance['file']).stem} {constants}".strip()
