@@ -11,7 +11,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON, members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.solvers.bellman import Arithmetic, arithmetic
-from mdpkit.solvers.bellman.rows import Rows, Sweep
+from mdpkit.solvers.bellman.rows import Ceilings, Rows, Sweep
 
 UNDERFLOW = 1e-300
 """More than all that a row's products can lose by being too small for a double."""
@@ -113,19 +113,21 @@ class Problem:
     def first_policy(self) -> Ints:
         return self.rows.offsets[:-1].copy()
 
-    def backup(self, values: Floats, out: Floats, policy: Ints, ceiling: float = np.inf) -> Sweep:
-        """One Bellman backup into `out` and `policy`, from `values` no higher than `ceiling`."""
+    def backup(
+        self, values: Floats, out: Floats, policy: Ints, ceilings: Ceilings | None = None
+    ) -> Sweep:
+        """One Bellman backup into `out` and `policy`. A method that repeats it keeps `ceilings`."""
         model = self.rows, self.rewards, self.discount, self.fixed
-        if ceiling == 0 and not values.any():
+        if not (values[-1] or values[::64].any() or values.any()):
             best, policy[:] = self.arithmetic.best(self.rewards, self.rows.offsets)
             np.multiply(best, ~self.fixed, out=out)
             return Sweep.between(values, out)
-        return self.arithmetic.backup(*model, values, ceiling, out, policy)
+        return self.arithmetic.backup(*model, values, out, policy, ceilings)
 
     def greedy(self, values: Floats) -> tuple[Floats, Ints]:
         """The best action value of each state, and a policy that has them."""
         out, policy = np.empty(self.n_states), self.first_policy()
-        self.backup(values, out, policy, values.max())
+        self.backup(values, out, policy)
         return out, policy
 
     def contenders(self, values: Floats, margin: float) -> tuple[Ints, Ints]:

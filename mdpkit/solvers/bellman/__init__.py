@@ -8,7 +8,7 @@ from typing import Protocol, cast
 
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.bellman import vectorized
-from mdpkit.solvers.bellman.rows import Rows, Sweep
+from mdpkit.solvers.bellman.rows import Ceilings, Rows, Sweep
 
 
 class Arithmetic(Protocol):
@@ -25,9 +25,9 @@ class Arithmetic(Protocol):
         discount: float,
         fixed: Mask,
         values: Floats,
-        ceiling: float,
         out: Floats,
         policy: Ints,
+        ceilings: Ceilings | None,
         /,
     ) -> Sweep: ...
 

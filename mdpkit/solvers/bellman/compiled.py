@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.core.jit import inline, kernel, prefetch
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.bellman.rows import Arrays, Rows, Sweep
+from mdpkit.solvers.bellman.rows import Arrays, Ceilings, Rows, Sweep
 from mdpkit.solvers.workers import in_parts
 
 Index = int | np.uint64
@@ -38,11 +38,11 @@ def _share(rows: Rows, pairs: Ints) -> int:
     return rows.work * len(pairs) // rows.n_pairs
 
 
-def _best_future(rows: Rows, discount: float, ceiling: float) -> float:
-    """A pair that would lose even with this much to come need not be read. That pays only with
-    many long rows: others stream from memory faster than they can be skipped."""
+def _best_future(rows: Rows, discount: float, values: Floats) -> float:
+    """A pair that would lose even with this much to come need not be read. Where skipping does not
+    pay it is infinite: short rows, and few of them, stream from memory faster."""
     pays = rows.size >= max(16 * rows.n_pairs, 256 * rows.n_states)
-    return discount * float(ceiling) if pays and ceiling < np.inf else np.inf
+    return discount * float(values.max()) if pays else np.inf
 
 
 @inline
@@ -132,13 +132,15 @@ def backup(
     discount: float,
     fixed: Mask,
     values: Floats,
-    ceiling: float,
     out: Floats,
     policy: Ints,
+    ceilings: Ceilings | None,
 ) -> Sweep:
     model = rows.unsigned, rewards, discount, fixed
-    future = _best_future(rows, discount, ceiling)
-    task = partial(_backup, *model, _read_only(values), future, out, policy.view(np.uint32))
+    future = _best_future(rows, discount, values)
+    kept, rise = ceilings.advance(rows, values) if ceilings and future < np.inf else (out[:0], 0.0)
+    limits = future, kept, discount * rise
+    task = partial(_backup, *model, _read_only(values), limits, out, policy.view(np.uint32))
     low, high, least, most = zip(
         *in_parts(task, rows.n_states, rows.work, rows.work_before), strict=True
     )
@@ -152,13 +154,13 @@ def _backup(
     discount: float,
     fixed: Mask,
     values: Floats,
-    future: float,
+    limits: tuple[float, Floats, float],
     out: Floats,
     policy: Ints,
     first: int,
     stop: int,
 ) -> tuple[float, float, float, float]:
-    offsets = rows[0]
+    offsets, (future, ceilings, rise) = rows[0], limits
     is_chain = len(rewards) == len(values)
     low, high, least, most = np.inf, -np.inf, np.inf, -np.inf
     for state in range(np.uint64(first), np.uint64(stop)):
@@ -168,11 +170,16 @@ def _backup(
             top = rewards[state] + discount * _mean(rows, state, values)
         elif future < np.inf:
             choice: Index = np.uint64(policy[state])
-            top = rewards[choice] + discount * _mean(rows, choice, values)
+            guess, top = choice, rewards[choice] + discount * _mean(rows, choice, values)
             for pair in _span(offsets, state):
-                if rewards[pair] + future > top:
+                q = rewards[pair] + future
+                if len(ceilings):
+                    q = min(q, ceilings[pair] + rise)
+                if (q > top) & (pair != guess):
                     q = rewards[pair] + discount * _mean(rows, pair, values)
                     choice, top = pair if q > top else choice, max(top, q)
+                if len(ceilings):
+                    ceilings[pair] = q
             policy[state] = choice
         else:
             choice, top = np.uint64(offsets[state]), -np.inf
@@ -195,7 +202,7 @@ def contenders(
         _contenders,
         *model,
         _read_only(values),
-        _best_future(rows, discount, values.max()),
+        _best_future(rows, discount, values),
         margin,
         marks,
         found,

@@ -142,6 +142,21 @@ class Rows:
         return mask
 
 
+class Ceilings:
+    """The most that each pair can be worth, kept from one backup of a problem to the next.
+
+    A pair that loses even at its ceiling need not be read (Hastings and van Nunen's elimination).
+    """
+
+    _kept: tuple[Floats, Floats] | None = None
+
+    def advance(self, rows: Rows, values: Floats) -> tuple[Floats, float]:
+        """The last backup's ceilings, to be updated, and the most that values rose since."""
+        ceilings, before = self._kept or (np.full(rows.n_pairs, np.inf), values)
+        self._kept = ceilings, values.copy()
+        return ceilings, float((values - before).max())
+
+
 class Sweep(NamedTuple):
     """What one backup did: the extremes of the changes, and of the new values."""
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.bellman.rows import Rows, Sweep
+from mdpkit.solvers.bellman.rows import Ceilings, Rows, Sweep
 
 
 def copy_rows(
@@ -32,13 +32,13 @@ def backup(
     discount: float,
     fixed: Mask,
     values: Floats,
-    ceiling: float,
     out: Floats,
     policy: Ints,
+    ceilings: Ceilings | None,
 ) -> Sweep:
     """Fill `out` with the best action values and `policy` with their pairs; fixed states stay.
 
-    No value exceeds `ceiling`, and `policy` comes in as a guess: both only save kernels work.
+    `ceilings`, and the guess that comes in as `policy`, only save kernels work.
     """
     q = rewards + discount * (rows.matrix @ values)
     if rows.n_pairs == rows.n_states:

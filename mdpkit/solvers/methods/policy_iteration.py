@@ -7,6 +7,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers.accuracy import Tolerance
+from mdpkit.solvers.bellman.rows import Ceilings
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.direct import Singular
 from mdpkit.solvers.methods.equations import Equations
@@ -27,7 +28,7 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
     if values is not None and not np.isfinite(values).all():
         values = None
     policy = ending(problem, _first_policy(problem, values, job))
-    equations, chain = Equations(job), PolicyRows(problem)
+    equations, chain, ceilings = Equations(job), PolicyRows(problem), Ceilings()
     is_wary = _may_dawdle(problem) and equations.may_iterate(problem)
     leeway = _first_leeway(problem, values, slack) if is_wary else _ANY
     values = problem.prizes.copy() if values is None else values
@@ -44,7 +45,7 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
         except Singular:
             return Offer(values, settled=False)
         job.keep(values, policy)
-        problem.backup(values, best, greedy, values.max())
+        problem.backup(values, best, greedy, ceilings)
         rounding = 8 * EPSILON * (np.abs(values) + np.abs(problem.rewards[greedy]))
         residuals = (best - values) / np.maximum(slack.at(values), rounding)
         better = (residuals > 1) & (greedy != policy)

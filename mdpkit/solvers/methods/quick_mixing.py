@@ -52,7 +52,7 @@ class _Impatient(Iteration):
             self.probing = False
             return pace.fall > 1 - chain.discount + _LEAST_MIXING
         if pace.rounds % _STRIDE == 0 and pace.fall < _SLOW:
-            self.values, self.ceiling = self._leap(), np.inf
+            self.values = self._leap()
         return True
 
     def _leap(self) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import Tolerance
-from mdpkit.solvers.bellman.rows import Sweep
+from mdpkit.solvers.bellman.rows import Ceilings, Sweep
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.offer import Offer
 from mdpkit.solvers.methods.pace import Pace
@@ -62,7 +62,7 @@ class Iteration:
         self.problem, self.slack, self.job = problem, slack, job
         self.values = problem.prizes.copy() if start is None else start.copy()
         self.previous, self.policy = np.empty_like(self.values), problem.first_policy()
-        self.ceiling = self.values.max()
+        self.ceilings = Ceilings()
         self.may_have_core = problem.large and problem.n_free == problem.n_states
 
     def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
@@ -95,8 +95,9 @@ class Iteration:
                 return Offer(self.values)
 
     def _backup(self, problem: Problem) -> Sweep:
-        sweep = problem.backup(self.values, self.previous, self.policy, self.ceiling)
-        self.values, self.previous, self.ceiling = self.previous, self.values, sweep.most_value
+        ceilings = self.ceilings if problem is self.problem else None
+        sweep = problem.backup(self.values, self.previous, self.policy, ceilings)
+        self.values, self.previous = self.previous, self.values
         return sweep
 
     def _measure(self, sweep: Sweep) -> tuple[float, float, float]:
@@ -129,7 +130,6 @@ class Iteration:
         if problem.discount > _NEARLY_UNDISCOUNTED and problem.n_free == problem.n_states:
             self.values += self.previous
             self.values /= 2
-            self.ceiling = self.values.max()
 
     def _follow(self, chain: Problem, sweeps: int, goal: float) -> Sweep | None:
         """The last of up to `sweeps` sweeps over a policy's rows, or None if they are too slow."""

@@ -103,7 +103,7 @@ class Induction:
                 values, error = _careful_backup(problem, stage.values)
             else:
                 values, error = np.empty_like(stage.values), rounding * max(most, -least)
-                _, _, least, most = backup(stage.values, values, policy, most)
+                _, _, least, most = backup(stage.values, values, policy)
                 error += rounding * max(most, -least) + doubt + UNDERFLOW
             stage = Stage(
                 stage.left + 1, values, (problem.discount * stage.error + error) * (1 + 4 * EPSILON)

@@ -9,7 +9,7 @@ from mdpkit.core.types import Csr, Floats, Ints
 from mdpkit.solvers.bellman.rows import Sweep
 from mdpkit.solvers.problem import Problem
 
-Backup = Callable[[Floats, Floats, Ints, float], Sweep]
+Backup = Callable[[Floats, Floats, Ints], Sweep]
 
 _SAMPLE = 2_000
 
@@ -37,7 +37,6 @@ def _shared_backup(
     values: Floats,
     out: Floats,
     policy: Ints,
-    _: float,
 ) -> Sweep:
     q = (problem.discount * (distinct @ values)).take(kinds)
     q += problem.rewards
