@@ -53,7 +53,7 @@ class MDP:
     build_outcomes: Callable[[], Outcomes] | None = None
     """Where a step's reward is not always its mean, this builds the outcomes on first use."""
     draw_outcome: Callable[[int, float], tuple[int, float]] | None = None
-    """The next state and reward that `outcomes.draw(pair, uniform)` picks, without that table."""
+    """What `outcomes.sample(pair, uniform)` gives, without that table."""
     tells_costs_from_rewards: bool = False
     """True for a file's model, whose costs are negative rewards whatever the objective."""
 
@@ -161,12 +161,9 @@ class MDP:
         action = whole_number("this state's action", action, 0, pairs.stop - pairs.start - 1)
         if not hasattr(rng, "random"):
             raise MdpError(f"rng must be a generator such as np.random.default_rng(), not {rng!r}")
-        following, reward = (self.draw_outcome or self._draw)(pairs.start + action, rng.random())
+        sample = self.draw_outcome or self.outcomes.sample
+        following, reward = sample(pairs.start + action, rng.random())
         return following, reward, self.terminal.item(following)
-
-    def _draw(self, pair: int, uniform: float) -> tuple[int, float]:
-        drawn = self.outcomes.draw(pair, uniform)
-        return self.outcomes.next_states.item(drawn), self.outcomes.rewards.item(drawn)
 
     def predecessor_graph(self) -> nx.MultiDiGraph[int]:
         """An edge from s' to s for each action that can lead from s to s'.

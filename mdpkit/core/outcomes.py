@@ -44,6 +44,11 @@ class Outcomes:
         first, stop = self.offsets.item(pair), self.offsets.item(pair + 1)
         return first + int(self.cumulative[first:stop].searchsorted(uniform, side="right"))
 
+    def sample(self, pair: int, uniform: float) -> tuple[int, float]:
+        """The next state and the reward of that outcome."""
+        drawn = self.draw(pair, uniform)
+        return self.next_states.item(drawn), self.rewards.item(drawn)
+
 
 def running_sums(probabilities: Floats, offsets: Ints) -> Floats:
     """The cumulative sums within each row, ending on exactly 1.

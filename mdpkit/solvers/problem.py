@@ -61,6 +61,11 @@ class Problem:
     def n_free(self) -> int:
         return self.n_states - int(np.count_nonzero(self.fixed))
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether no state is fixed, so that only a discount keeps the values finite."""
+        return self.n_free == self.n_states
+
     @cached_property
     def free_pairs(self) -> Mask:
         """The pairs of the free states."""
@@ -73,7 +78,7 @@ class Problem:
     @cached_property
     def payoffs(self) -> tuple[float, float]:
         """The least and the most that a reward or a prize pays."""
-        payoffs = [self.rewards, self.prizes] if self.n_free < self.n_states else [self.rewards]
+        payoffs = [self.rewards] if self.is_endless else [self.rewards, self.prizes]
         return float(min(map(np.min, payoffs))), float(max(map(np.max, payoffs)))
 
     @cached_property
@@ -118,6 +123,7 @@ class Problem:
     ) -> Sweep:
         """One Bellman backup into `out` and `policy`. A method that repeats it keeps `ceilings`."""
         model = self.rows, self.rewards, self.discount, self.fixed
+        # From zeros no row need be read. The first two tests spare most calls a pass over `values`.
         if not (values[-1] or values[::64].any() or values.any()):
             best, policy[:] = self.arithmetic.best(self.rewards, self.rows.offsets)
             np.multiply(best, ~self.fixed, out=out)

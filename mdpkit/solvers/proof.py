@@ -124,7 +124,7 @@ def has_ready_weights(problem: Problem) -> bool:
 def ready_weights(problem: Problem, values: Floats) -> Iterator[Floats]:
     """Weights that cost next to nothing to find."""
     # Where every step costs, the cost to come falls.
-    if problem.n_free < problem.n_states and problem.sign < 0 and not problem.prizes.any():
+    if not problem.is_endless and problem.sign < 0 and not problem.prizes.any():
         yield np.where(problem.fixed, 0.0, -values)
     if problem.discount < 1:
         yield (~problem.fixed).astype(float)

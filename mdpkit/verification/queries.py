@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
 from mdpkit.language.building.labels import spell
-from mdpkit.language.running.faults import Fault
+from mdpkit.language.running.faults import blaming
 from mdpkit.language.running.grouping import group
 from mdpkit.language.running.rows import Rows
 from mdpkit.language.running.values import Value, columns_of, take, to_python
@@ -45,10 +45,8 @@ def value(
 
 def _states(solved: Solved, rows: Rows, index: Ints) -> Ints:
     variables = {name: take(rows[name], index) for name in solved.world.space.variables}
-    try:
+    with blaming(index):
         return solved.states(variables, len(index))
-    except Fault as fault:
-        raise fault.through(index) from None
 
 
 def of_action(

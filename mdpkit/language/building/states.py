@@ -81,8 +81,7 @@ class Sampler:
             if pair < len(table.offsets) - 1:
                 break
             pair -= len(table.offsets) - 1
-        drawn = table.draw(pair, uniform)
-        return table.next_states.item(drawn), table.rewards.item(drawn)
+        return table.sample(pair, uniform)
 
     def _build(self, block: int) -> list[Outcomes]:
         states = self._states

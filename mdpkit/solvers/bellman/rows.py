@@ -57,6 +57,11 @@ class Rows:
         return len(self.data)
 
     @property
+    def is_chain(self) -> bool:
+        """Whether each state has just one row."""
+        return self.n_pairs == self.n_states
+
+    @property
     def arrays(self) -> Arrays:
         return self.offsets, self.indptr, self.indices, self.data
 

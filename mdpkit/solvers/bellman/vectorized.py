@@ -41,7 +41,7 @@ def backup(
     `ceilings`, and the guess that comes in as `policy`, only save kernels work.
     """
     q = rewards + discount * (rows.matrix @ values)
-    if rows.n_pairs == rows.n_states:
+    if rows.is_chain:
         out[:] = q
     else:
         out[:], policy[:] = best(q, rows.offsets)

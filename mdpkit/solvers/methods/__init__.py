@@ -29,14 +29,12 @@ _POLISHED_STATES = 2_000
 
 def _auto(problem: Problem, values: Floats | None, slack: Tolerance, job: Job) -> Offer:
     """Try what is fastest where it works, and go on as soon as its progress shows that it won't."""
-    is_chain = problem.rows.n_pairs == problem.n_states
-    if is_chain and max(job.stubborn, default=0) > problem.n_free / 2:
+    if problem.rows.is_chain and max(job.stubborn, default=0) > problem.n_free / 2:
         with suppress(Singular):
             return Offer(solve_directly(problem))
-    is_endless = problem.n_free == problem.n_states
     has_many_actions = problem.rows.n_pairs >= _MANY_ACTIONS * problem.n_states
-    may_order = problem.large and not (is_endless and has_many_actions)
-    if is_endless and (problem.large or problem.n_free > FEW_STATES):
+    may_order = problem.large and not (problem.is_endless and has_many_actions)
+    if problem.is_endless and (problem.large or problem.n_free > FEW_STATES):
         offer = quick_mixing(problem, values, slack, job, probing=not may_order)
         if offer.settled:
             return offer

@@ -67,8 +67,7 @@ def policy_iteration(problem: Problem, values: Floats | None, slack: Tolerance, 
 
 def _may_dawdle(problem: Problem) -> bool:
     """Whether the noise in rough values can pick a policy that takes 1e50 steps to end."""
-    has_choices = problem.rows.n_pairs > problem.n_states
-    return has_choices and problem.discount == 1 and problem.has_free_steps
+    return not problem.rows.is_chain and problem.discount == 1 and problem.has_free_steps
 
 
 def _leaky(chain: Problem, values: Floats, slack: Tolerance, leeway: float) -> Problem:
@@ -105,7 +104,7 @@ def _first_policy(problem: Problem, values: Floats | None, job: Job) -> Ints:
     if job.preferred is not None:
         origins = problem.origin_of(np.arange(rows.n_pairs))
         return first_choices(rows, job.preferred[origins] & (origins >= 0))
-    if problem.n_free == problem.n_states:
+    if problem.is_endless:
         return problem.greedy(problem.prizes)[1]
     # Heading for the goal spares the rounds in which news of it would spread a step at a time.
     sources = problem.sources

@@ -27,7 +27,7 @@ class PolicyRows:
         """The policy's Markov chain, which is valid until the next call."""
         problem = self._problem
         if not self._is_even:
-            return problem if problem.rows.n_pairs == len(policy) else problem.following(policy)
+            return problem if problem.rows.is_chain else problem.following(policy)
         changed = policy != self._policy
         states = slice(None) if changed.all() else np.flatnonzero(changed)
         pairs = self._policy[states] = policy[states]

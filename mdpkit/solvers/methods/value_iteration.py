@@ -63,7 +63,7 @@ class Iteration:
         self.values = problem.prizes.copy() if start is None else start.copy()
         self.previous, self.policy = np.empty_like(self.values), problem.first_policy()
         self.ceilings = Ceilings()
-        self.may_have_core = problem.large and problem.n_free == problem.n_states
+        self.may_have_core = problem.large and problem.is_endless
 
     def run(self, sweeps: int, is_hopeless: Callable[[Pace], bool]) -> Offer:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
@@ -105,7 +105,7 @@ class Iteration:
         of all values (MacQueen's), and that shift."""
         residual, shift = max(sweep.most_change, -sweep.least_change), 0.0
         # Kept iterates are for teaching, and should be seen to converge by themselves.
-        may_shift = self.problem.n_free == self.problem.n_states and self.job.iterates is None
+        may_shift = self.problem.is_endless and self.job.iterates is None
         if may_shift:
             middle, discount = (sweep.most_change + sweep.least_change) / 2, self.problem.discount
             residual, shift = sweep.most_change - middle, middle * discount / (1 - discount)
@@ -127,7 +127,7 @@ class Iteration:
     def _damp(self) -> None:
         """Half steps still the swing of a periodic chain, where no discount is there to do it."""
         problem = self.problem
-        if problem.discount > _NEARLY_UNDISCOUNTED and problem.n_free == problem.n_states:
+        if problem.discount > _NEARLY_UNDISCOUNTED and problem.is_endless:
             self.values += self.previous
             self.values /= 2
 

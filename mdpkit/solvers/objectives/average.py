@@ -55,7 +55,7 @@ def _best_lottery(problem: Problem, components: EndComponents, gains: Gains, job
     rows = problem.rows
     unpaid = replace(problem, rewards=np.zeros(rows.n_pairs), reward_errors=None)
     leaders = np.flatnonzero(components.leaders)
-    if problem.n_free == problem.n_states and len(leaders) == 1:
+    if problem.is_endless and len(leaders) == 1:
         only = np.repeat(leaders, problem.n_states)
         return Answer(gains.values[only], gains.errors[only], ~rows.by_pair(components.states))
     if not gains.errors.any():

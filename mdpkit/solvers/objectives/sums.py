@@ -41,7 +41,7 @@ def solve_reach(problem: Problem, job: Job) -> Answer:
 
 def _without_upstream(problem: Problem, job: Job, then: Step) -> Answer:
     """Where much of a large model lies before any cycle, solve the rest and back that up."""
-    may_end = problem.n_free < problem.n_states or problem.discount == 1
+    may_end = not problem.is_endless or problem.discount == 1
     if not (job.method == "auto" and problem.large and may_end):
         return then(problem, job)
     order, rest_can_end = upstream_states(problem)
