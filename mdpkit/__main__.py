@@ -1,3 +1,5 @@
+"""`python -m mdpkit` runs the command line."""
+
 from mdpkit.cli import run
 
 if __name__ == "__main__":

@@ -111,6 +111,8 @@ class Names:
     end: int | None = None
     action_arguments: Mapping[str, np.ma.MaskedArray[Any, Any]] = field(default_factory=dict)
     """By name, an action's numeric argument in each label, masked in the labels that lack it."""
+    exact_labels: Mapping[str, str] = field(default_factory=dict)
+    """For each label that rounds a real, its text with every digit, which is what a file gets."""
 
     def state(self, index: int) -> dict[str, Any]:
         """Return the variables of a state as Python values. The state `end` has none.

@@ -128,7 +128,8 @@ class Discounted(Objective):
 
     kind = "discounted"
     takes_constraints = True
-    discount: float = field()
+    # A `field` hides the default in `Traits`. mkdocstrings would show an empty one as a default.
+    discount: float = field(kw_only=False)
     logit: float | None = None
 
     def __post_init__(self) -> None:
@@ -216,7 +217,7 @@ class Average(Objective):
 class _Targeted(Objective):
     """An objective that ends an episode in `target`, which is a mask or state numbers."""
 
-    target: Any = field()
+    target: Any = field(kw_only=False)
 
     def for_states(self, n_states: int) -> Self:
         target = state_mask("the target", self.target, n_states)

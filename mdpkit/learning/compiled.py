@@ -69,6 +69,7 @@ class CompiledTrial(Trial):
         self.learner.states["value"] = np.maximum.reduceat(q, self.arrays.offsets[:-1])
 
     def play(self, last_step: int, last_episode: int) -> None:
+        """Run the kernel for one slice of time, so that Ctrl-C is seen between two slices."""
         from mdpkit.learning.kernels import play
 
         experiment = self.experiment

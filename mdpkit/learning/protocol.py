@@ -114,7 +114,7 @@ class Task:
         return slice(self.offsets.item(state), self.offsets.item(state + 1))
 
     def pair(self, state: int, action: int) -> int:
-        """Return the number of one state-action pair."""
+        """Return the number of the pair of `state` and `action`, which counts within the state."""
         return self.offsets.item(state) + action
 
     def state_of(self, pair: int) -> int:

@@ -26,6 +26,7 @@ class Bellman:
         self.terminal_values: Floats = np.zeros(mdp.n_states)
         if objective.is_probability:
             self.terminal_values[objective.target] = 1.0
+        # Under `arrival`, an episode that ends outside the target never arrives.
         if objective.never is not None:
             self.terminal_values[mdp.terminal & ~objective.target] = objective.never
 

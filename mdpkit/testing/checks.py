@@ -91,8 +91,8 @@ def check_solver(
         examples: The number of models.
         seed: The seed that decides them.
         tol: The absolute error that is allowed.
-        time_limit: The seconds that the solver may take on one model. To keep to it, the solver
-            runs in a thread of its own, unless the limit is None.
+        time_limit: The seconds that the solver may take on one model, besides numba's compiling.
+            To keep to it, the solver runs in a thread of its own, unless the limit is None.
         **options: Those of `mdps`. Unless they limit it, half the models are wider than its
             default, with up to 8 states and 6 actions.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,6 +19,9 @@ from hypothesis.strategies import SearchStrategy
 from mdpkit.core.workers import start_daemon
 
 T = TypeVar("T")
+
+_TICK = 0.05
+"""The seconds between two looks at a running call."""
 
 
 class TimedOut(Exception):
@@ -66,11 +70,15 @@ def call_in_thread(function: Callable[[], T], seconds: float | None) -> T:
     """Return what `function` does, or raise what it raises, from a thread of its own.
 
     Raises:
-        TimedOut: It ran for more than `seconds`. It is stopped at its next line of Python.
+        TimedOut: It ran for more than `seconds`, not counting the time in which numba compiled. It
+            is stopped at its next line of Python.
     """
     outcome, thread = start_daemon(function)
     try:
-        thread.join(seconds)
+        left = math.inf if seconds is None else seconds
+        while left > 0 and not outcome.done():
+            thread.join(min(left, _TICK))
+            left -= 0 if _is_compiling() else _TICK
         if not outcome.done() and (frame := sys._current_frames().get(thread.ident or 0)):
             place = traceback.extract_stack(frame, 1)[0]
             raise TimedOut(f"in {place.name}, at {place.filename}:{place.lineno}")
@@ -80,3 +88,10 @@ def call_in_thread(function: Callable[[], T], seconds: float | None) -> T:
             stop = ctypes.pythonapi.PyThreadState_SetAsyncExc
             stop(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
     return outcome.result()
+
+
+def _is_compiling() -> bool:
+    """Return whether any thread is in numba's compiler, which a solver may be waiting for."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    modules = (frame.f_globals.get("__name__", "") for stack in stacks for frame, _ in stack)
+    return any(module.startswith("numba.core.") for module in modules)

@@ -4,6 +4,7 @@ import threading
 import time
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,6 +125,19 @@ def test_a_solver_that_hangs_is_reported_and_stopped(wait):
     assert model_in(failure).n_states > 1
     threads[-1].join(10)
     assert not threads[-1].is_alive()
+
+
+def test_the_time_that_numba_compiles_does_not_count():
+    def slow_to_compile():
+        pass
+
+    @numba.extending.overload(slow_to_compile)
+    def _():
+        time.sleep(1.5)
+        return lambda: None
+
+    kernel = numba.njit(lambda: slow_to_compile())
+    check_solver(lambda mdp: kernel() or mdpkit.solve(mdp), examples=2, time_limit=1)
 
 
 def test_without_a_time_limit_the_solver_runs_in_the_callers_thread():

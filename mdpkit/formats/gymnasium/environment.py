@@ -111,6 +111,8 @@ class Environment(_BaseEnvironment, gymnasium.Env[int, int]):
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         """Take an action, and return the five results that `gymnasium.Env` states.
 
+        If the state does not allow the action, its first is taken and `info["allowed"]` is false.
+
         Raises:
             MdpError: The action is not in the action space.
         """

@@ -70,7 +70,8 @@ def _coded_table(mdp: MDP, mean_rewards: bool) -> dict[str, NDArray[Any] | Coded
 
 def _actions(mdp: MDP) -> ActionIndex:
     labels, names = numbering(), mdp.names
-    codes = np.array([labels[spell_name(each)] for each in names.action_labels])[names.action_codes]
+    texts = (spell_name(names.exact_labels.get(each, each)) for each in names.action_labels)
+    codes = np.array([labels[text] for text in texts])[names.action_codes]
     codes[mdp.offsets[:-1][mdp.terminal]] = labels[NO_ACTION]
     return ActionIndex.distinct(list(labels), codes, mdp.offsets)
 

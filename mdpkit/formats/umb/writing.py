@@ -52,6 +52,7 @@ def write_umb(mdp: MDP, path: str | os.PathLike[str]) -> None:
         },
         "annotations": {},
     }
+    labels = (names.exact_labels.get(label, label) for label in names.action_labels)
     entries = {
         "state-to-choices.bin": mdp.offsets.astype("<u8"),
         "state-is-initial.bin": bitset(mdp.start > 0),
@@ -59,7 +60,7 @@ def write_umb(mdp: MDP, path: str | os.PathLike[str]) -> None:
         "branch-to-target.bin": matrix.indices.astype("<u8"),
         "branch-to-probability.bin": np.asarray(matrix.data, "<f8"),
         "actions/choices/values.bin": names.action_codes.astype("<u4"),
-        **string_entries("actions/choices", names.action_labels),
+        **string_entries("actions/choices", labels),
     }
     for number, ((group, name), values) in enumerate(_annotations(mdp).items()):
         # An alias may be any text, but an identifier is part of a file's name.

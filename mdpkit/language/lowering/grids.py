@@ -234,7 +234,11 @@ class GridLowering:
         arrivals: Sequence[tuple[str, core.Block]],
         insteads: Sequence[tuple[str, core.Block]],
     ) -> core.Block:
-        """Return a step with the tiles' bodies: `arrivals` follow it, `insteads` replace it."""
+        """Return a step with the tiles' bodies: `arrivals` follow it, `insteads` replace it.
+
+        Each is a tile's characters with its body. `jumps` says that the step has a `goto`, and the
+        cell on which that lands does not run its body.
+        """
         at, here = self._at, self._tile(self._at, self._row, self._col)
         tile = core.Slot(at, core.ENTERED)
         if arrivals:
