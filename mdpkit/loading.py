@@ -66,7 +66,7 @@ def load(
     if kind is not None and client is not None:
         raise MdpError(f"a cluster compiles only mdpkit's language, in which {path} is not written")
     if kind is None or (params and kind != "storm"):
-        return _compile(read(path), params, objective, client)
+        return compile_model(read(path), params, objective, client)
     check_objective_text(objective)
     if kind == "table":
         return _load_table(path, objective)
@@ -75,9 +75,13 @@ def load(
     return _with_objective(plain, None if is_property else objective, path)
 
 
-def _compile(
-    model: Model, params: Mapping[str, Any] | None, objective: str | None, client: Any
+def compile_model(
+    model: Model,
+    params: Mapping[str, Any] | None = None,
+    objective: str | None = None,
+    client: Any = None,
 ) -> MDP:
+    """Compile a model as `load` does, with a warning about each part that does not count."""
     if client is None:
         mdp = model.compile(params, objective)
     else:
@@ -201,7 +205,7 @@ def loads(
         ModelError: The text describes no MDP.
         LimitError: The model is past a stated limit.
     """
-    return _compile(Model(text), params, objective, client)
+    return compile_model(Model(text), params, objective, client)
 
 
 def read(model: str | os.PathLike[str]) -> Model:

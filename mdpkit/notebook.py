@@ -7,6 +7,7 @@ from typing import Any
 from mdpkit.core.mdp import MDP
 from mdpkit.errors import MdpError
 from mdpkit.language import Model
+from mdpkit.loading import compile_model
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -20,7 +21,7 @@ def load_ipython_extension(shell: Any) -> None:
             raise UsageError(f"%%mdp takes the name of a variable, not `{name}`")
         try:
             # The empty line stands for the magic's own, so that messages count as the editor does.
-            model = Model(f"\n{cell}", path="<cell>").compile()
+            model = compile_model(Model(f"\n{cell}", path="<cell>"))
         except MdpError as error:
             # IPython shows this kind of error without a traceback.
             raise UsageError(str(error)) from None

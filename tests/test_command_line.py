@@ -391,3 +391,10 @@ def test_arrows_join_only_a_real_cycle(command):
 def test_constraints_on_endless_totals_get_a_hint(command):
     model = "action go { cost 1; measure m: 0 }; minimize total; subject to m <= 1"
     assert "use `average` or `discounted(g)`" in command("solve", "m.mdp", model=model)[2]
+
+
+def test_check_judges_the_objective_that_is_given(command):
+    model = "var x: 0..2 = 0\naction a { x = 1; cost 1 }\nterminal when x == 1\nminimize total"
+    assert "warning" not in command("check", "m.mdp", model=model)[1]
+    _, out, _ = command("check", "m.mdp", "--objective", "minimize total(until=x == 2)")
+    assert out.count("no state meets this test") == 1

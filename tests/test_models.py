@@ -11,7 +11,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import mdpkit
-from mdpkit.language.review import review
+from mdpkit.language.review import review, without_effect
 from mdpkit.loading import read
 from mdpkit.resources import bundled_models
 from tests.language.tabulate import check_storage
@@ -43,6 +43,7 @@ def test_contract(name):
     mdp = model.compile()
     check_storage(mdp)
     assert review(mdp, model.world()) == []
+    assert not list(without_effect(mdp, model.world(), model.objective()))
     assert np.isfinite(mdpkit.solve(mdp).start_value)
     assert all(
         each.range[0] <= each.default <= each.range[1] for each in model.parameters if each.range

@@ -3,7 +3,7 @@
 import warnings
 
 from mdpkit.cli import options
-from mdpkit.cli.terminal import finding_fields, show, show_json
+from mdpkit.cli.terminal import show, show_json
 from mdpkit.display.alignment import aligned
 from mdpkit.errors import ModelWarning
 
@@ -21,9 +21,9 @@ def check(model: str, params: options.Params, objective: str | None, json: bool)
             mdp, world = loading.load(model, params=params, objective=objective), None
         else:
             source = loading.read(model)
-            mdp, world = source.compile(params, objective), source.world(params)
+            mdp, world = loading.compile_model(source, params, objective), source.world(params)
     findings = [w.message.diagnostic for w in caught if isinstance(w.message, ModelWarning)]
-    findings += [each for each in review(mdp, world) if each not in findings]
+    findings += review(mdp, world)
     sizes = {
         "states": mdp.n_states,
         "terminal_states": int(mdp.terminal.sum()),
@@ -36,8 +36,7 @@ def check(model: str, params: options.Params, objective: str | None, json: bool)
         sizes["stored_probabilities"] = mdp.operator.stored_size
         notes["transitions"] = " at most, if multiplied out"
     if json:
-        listed = list(map(finding_fields, findings))
-        show_json({**sizes, "objective": str(mdp.objective), "warnings": listed})
+        show_json({**sizes, "objective": str(mdp.objective), "warnings": findings})
         return
     rows = [
         (name.replace("_", " "), f"{size:,}{notes.get(name, '')}") for name, size in sizes.items()

@@ -1,6 +1,7 @@
 """`mdpkit export` writes a compiled model for other tools."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,19 +17,12 @@ from mdpkit.core.files import EXPORTS
     "--mean-rewards", is_flag=True, help="In a table, one row for each next state of an action."
 )
 @options.json
-def export(
-    model: str,
-    params: options.Params,
-    objective: str | None,
-    file: Path,
-    mean_rewards: bool,
-    json: bool,
-) -> None:
+def export(file: Path, mean_rewards: bool, json: bool, **source: Any) -> None:
     """Write the compiled model for other tools.
 
     FILE is a .umb file for Storm or PRISM, or a .csv table of transitions.
     """
-    mdp = mdpkit.load(model, params=params, objective=objective)
+    mdp = mdpkit.load(**source)
     mdpkit.formats.export(mdp, file, mean_rewards=mean_rewards)
     if json:
         show_json({"file": str(file), "states": mdp.n_states, "pairs": mdp.n_pairs})

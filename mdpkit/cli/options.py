@@ -1,16 +1,20 @@
-"""This module defines the arguments and options that commands share, as decorators."""
+"""This module defines the options that commands share, and connects to a `--scheduler`."""
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from mdpkit.core.extras import import_extra
 from mdpkit.core.files import PICTURES, check_name, claim
-from mdpkit.errors import MdpError
+from mdpkit.errors import Diagnostic, MdpError
 
 Params = dict[str, Any]
 
@@ -68,6 +72,34 @@ def _fault(path: Path, suffixes: tuple[str, ...]) -> str | None:
     except OSError as error:
         return error.strerror
     return None if writable else "permission denied"
+
+
+@contextmanager
+def client(scheduler: str | None) -> Iterator[Any]:
+    """Yield a `distributed.Client` of the `--scheduler`, if one is named."""
+    if not scheduler:
+        yield None
+        return
+    from mdpkit.core import cluster
+
+    distributed = import_extra("distributed")
+    # Dask would log, with tracebacks, what the command reports as one error.
+    for name in "distributed", "distributed.client", "tornado.application":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        connected = distributed.Client(scheduler, timeout=cluster.PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
+        message = f"no Dask scheduler answers at `{scheduler}`"
+        raise cluster.ClusterError(Diagnostic(message, notes=(str(error),))) from None
+    with connected:
+        yield connected
+
+
+@contextmanager
+def executor(scheduler: str | None) -> Iterator[Executor | None]:
+    """Yield the workers of the `--scheduler`, if one is named."""
+    with client(scheduler) as connected:
+        yield connected and connected.get_executor(pure=False)
 
 
 _settings = click.option(

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -44,19 +43,12 @@ def reproduce(
         picture, numbers = output / f"{name}.png", output / f"{name}.csv"
         plot.save(finding.figure(), picture)
         formats.write_csv(numbers, finding.columns())
-        fields[name] = _fields(finding) | {"picture": str(picture), "numbers": str(numbers)}
+        fields[name] = {"title": finding.title, "summary": finding.summary}
+        fields[name] |= {"picture": str(picture), "numbers": str(numbers)}
         if not json:
             show(f"{finding.title}\n\n{_table(finding)}\n\nWrote {picture} and {numbers}\n")
     if json:
         show_json(fields)
-
-
-def _fields(finding: Finding) -> dict[str, Any]:
-    summary = {
-        row: {column: asdict(estimate) for column, estimate in cells.items()}
-        for row, cells in finding.summary.items()
-    }
-    return {"title": finding.title, "summary": summary}
 
 
 def _table(finding: Finding) -> str:

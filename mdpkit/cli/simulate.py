@@ -1,5 +1,7 @@
 """`mdpkit simulate` runs episodes under the optimal policy or another."""
 
+from typing import Any
+
 import click
 
 import mdpkit
@@ -19,17 +21,10 @@ from mdpkit.display.alignment import aligned
 @options.seed
 @options.json
 def simulate(
-    model: str,
-    params: options.Params,
-    objective: str | None,
-    policy: str,
-    episodes: int,
-    max_steps: int,
-    seed: int,
-    json: bool,
+    policy: str, episodes: int, max_steps: int, seed: int, json: bool, **source: Any
 ) -> None:
     """Run episodes, and estimate a policy's value."""
-    mdp = mdpkit.load(model, params=params, objective=objective)
+    mdp = mdpkit.load(**source)
     chosen = mdpkit.solve(mdp) if policy == "optimal" and policy not in mdp.policies else policy
     run = mdpkit.simulate(mdp, chosen, episodes=episodes, max_steps=max_steps, seed=seed)
     (low, high), length = run.interval, float(run.lengths.mean())

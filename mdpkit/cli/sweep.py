@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ import click
 
 import mdpkit
 from mdpkit import limits
-from mdpkit.cli import cluster, options
+from mdpkit.cli import options
 from mdpkit.cli.terminal import INTERRUPTED, show, show_json, value_text
 from mdpkit.display.alignment import aligned
 from mdpkit.errors import Diagnostic, MdpError
@@ -58,7 +57,7 @@ def sweep(
     grid = dict(_axis(source, text) for text in over)
     if len(grid) < len(over):
         raise MdpError("--over names a parameter twice")
-    with cluster.executor(scheduler) as executor:
+    with options.executor(scheduler) as executor:
         result = mdpkit.sweep(source, grid, executor=executor, **solving)
     solved = any(point.start_value is not None for point in result.points)
     if csv and result.points:
@@ -66,7 +65,7 @@ def sweep(
     if plot and solved:
         mdpkit.plot.save(mdpkit.plot.sweep(result), plot)
     if json:
-        show_json({"interrupted": result.interrupted, "points": list(map(asdict, result.points))})
+        show_json({"interrupted": result.interrupted, "points": result.points})
     else:
         show(_report(result))
     if result.interrupted:

@@ -1,4 +1,4 @@
-"""This module writes what commands show: a progress bar, warnings, aligned tables and JSON."""
+"""This module writes what commands show: a progress bar, warnings, text and JSON."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,14 +108,8 @@ def show(text: str = "") -> None:
 
 
 def show_json(fields: Mapping[str, Any]) -> None:
-    """Print one JSON object. Arrays become lists, and infinities the strings "inf" and "-inf"."""
+    """Print one JSON object. Dataclasses become objects, arrays lists, and infinities strings."""
     show(json.dumps(_plain(fields), allow_nan=False))
-
-
-def finding_fields(finding: Diagnostic) -> dict[str, Any]:
-    """Return a warning or a note as the fields of a JSON object."""
-    line = finding.span and finding.span.line
-    return {"message": finding.message, "line": line, "notes": finding.notes}
 
 
 def _plain(value: Any) -> Any:
@@ -124,6 +119,11 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
+    if isinstance(value, Diagnostic):
+        line = value.span and value.span.line
+        return {"message": value.message, "line": line, "notes": value.notes}
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

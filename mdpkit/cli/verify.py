@@ -13,7 +13,7 @@ from mdpkit.cli.terminal import show, show_json
 from mdpkit.errors import printable
 
 if TYPE_CHECKING:
-    from mdpkit.verification import Failure, Report, Tally
+    from mdpkit.verification import Report
 
 
 @options.model_command
@@ -36,22 +36,16 @@ def verify(model: str, json: bool, **search: Any) -> None:
 
 
 def _fields(report: Report) -> dict[str, Any]:
+    def named(subject: object, *names: str) -> dict[str, Any]:
+        return {name: getattr(subject, name) for name in names}
+
+    evidence = "name", "params", "state", "path", "sides", "command"
+    counts = "name", "status", "exercised", "tied", "undecided", "skipped"
     return {
         "ok": report.ok,
-        "failures": [_failure_fields(failure) for failure in report.failures],
-        "undecided": [_failure_fields(reason) for reason in report.undecided],
-        "properties": [_tally_fields(tally) for tally in report.properties],
-        "invariants": [_tally_fields(tally) for tally in report.invariants],
-        **{name: getattr(report, name) for name in ("settings", "exhaustive", "ranges", "fixed")},
-        "unchecked": report.unchecked,
+        "failures": [named(each, *evidence) | {"message": str(each)} for each in report.failures],
+        "undecided": [named(each, *evidence) | {"message": str(each)} for each in report.undecided],
+        "properties": [named(tally, *counts) for tally in report.properties],
+        "invariants": [named(tally, *counts) for tally in report.invariants],
+        **named(report, "settings", "exhaustive", "ranges", "fixed", "unchecked"),
     }
-
-
-def _tally_fields(tally: Tally) -> dict[str, Any]:
-    names = "name", "status", "exercised", "tied", "undecided", "skipped"
-    return {name: getattr(tally, name) for name in names}
-
-
-def _failure_fields(failure: Failure) -> dict[str, Any]:
-    names = "name", "params", "state", "path", "sides", "command"
-    return {**{name: getattr(failure, name) for name in names}, "message": str(failure)}

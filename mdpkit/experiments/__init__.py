@@ -14,14 +14,11 @@ from mdpkit.experiments.temporal_difference import cliff_walking, maximization_b
 __all__ = ["EXPERIMENTS", "Finding", "reproduce"]
 
 EXPERIMENTS: dict[str, Callable[..., Finding]] = {
-    "barrier_grid": barrier_grid,
-    "random_walk": random_walk,
-    "cliff_walking": cliff_walking,
-    "maximization_bias": maximization_bias,
-    "dyna_maze": dyna_maze,
-    "blocking_maze": blocking_maze,
-    "shortcut_maze": shortcut_maze,
-    "maze_sizes": maze_sizes,
+    experiment.__name__: experiment
+    for experiment in (
+        *(barrier_grid, random_walk, cliff_walking, maximization_bias),
+        *(dyna_maze, blocking_maze, shortcut_maze, maze_sizes),
+    )
 }
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from mdpkit import plot
 from mdpkit.core.results import Evaluation, Solution
-from mdpkit.core.tables import Columns, state_columns
+from mdpkit.core.tables import state_columns
 from mdpkit.experiments.finding import Finding
 from mdpkit.learning import Estimate
 from mdpkit.loading import load
@@ -37,13 +37,10 @@ def barrier_grid(runs: int = 1, seed: int = 0) -> Finding:
         for solution in (by_values, by_policies)
     }
     figure = partial(_figure, by_values, random, by_policies)
-    return Finding(_TITLE, summary, partial(_columns, by_values, by_policies), figure)
-
-
-def _columns(*solutions: Solution) -> Columns:
-    mdp = solutions[0].mdp
-    values = {solution.method.replace("-", "_"): solution.values for solution in solutions}
-    return state_columns(mdp.names, np.arange(mdp.n_states)) | values
+    values = {"value_iteration": by_values.values, "policy_iteration": by_policies.values}
+    return Finding(
+        _TITLE, summary, state_columns(mdp.names, np.arange(mdp.n_states)) | values, figure
+    )
 
 
 def _figure(by_values: Solution, random: Evaluation, by_policies: Solution) -> Figure:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mdpkit import plot
+from mdpkit.core.mdp import MDP
 from mdpkit.core.tables import Columns, Tabular
-from mdpkit.learning import Estimate, Run, compare, labels
+from mdpkit.learning import Agent, Estimate, Run, curves_of, labels, learn
+from mdpkit.learning.curves import stacked
 from mdpkit.plot.canvas import figure_of
 
 
@@ -26,30 +29,32 @@ class Finding(Tabular):
 
     title: str
     summary: Mapping[str, Mapping[str, Estimate]]
-    build_columns: Callable[[], Columns] = field(repr=False)
+    table: Columns = field(repr=False)
     build_figure: Callable[[], Figure] = field(repr=False)
-
-    @classmethod
-    def of_runs(
-        cls,
-        title: str,
-        runs: Sequence[Run],
-        measure: str | None,
-        sum_up: Callable[[Run], dict[str, Estimate]],
-        points: int | None = None,
-    ) -> Finding:
-        """Return the comparison of some agents' curves, with a row of the summary for each."""
-        summary = dict(zip(labels([run.agent for run in runs]), map(sum_up, runs), strict=True))
-        figure = partial(_curves, title, runs, measure, points)
-        return cls(title, summary, partial(compare, runs, measure), figure)
 
     def columns(self) -> Columns:
         """Return the numbers behind the picture."""
-        return self.build_columns()
+        return dict(self.table)
 
     def figure(self) -> Figure:
         """Return the picture."""
         return self.build_figure()
+
+
+def compare_agents(
+    title: str,
+    mdp: MDP,
+    agents: Sequence[Agent],
+    sum_up: Callable[[Run], dict[str, Estimate]],
+    measure: str | None = None,
+    points: int | None = None,
+    **options: Any,
+) -> Finding:
+    """Let each agent `learn` with the `options`, and compare their curves and their summaries."""
+    runs = [learn(mdp, agent, **options) for agent in agents]
+    summary = dict(zip(labels(agents), map(sum_up, runs), strict=True))
+    figure = partial(_curves, title, runs, measure, points)
+    return Finding(title, summary, stacked(curves_of(runs, measure)), figure)
 
 
 def _curves(title: str, runs: Sequence[Run], measure: str | None, points: int | None) -> Figure:

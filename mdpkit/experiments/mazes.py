@@ -16,7 +16,7 @@ from mdpkit.core.mdp import MDP
 from mdpkit.core.tables import Columns
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
-from mdpkit.experiments.finding import Finding, titled
+from mdpkit.experiments.finding import Finding, compare_agents, titled
 from mdpkit.learning import DynaQ, DynaQPlus, Estimate, PrioritizedSweeping, Run, learn
 from mdpkit.loading import load
 from mdpkit.plot.canvas import COLOURS, Picture, style_chart
@@ -30,28 +30,25 @@ _SIZES_TITLE = "Updates until the greedy path is within 1.2 times the shortest"
 
 def dyna_maze(runs: int = 500, seed: int = 0) -> Finding:
     """Compare Dyna-Q with 0, 5 and 50 planning steps (Figure 8.2)."""
-    mdp = load("dyna_maze")
-    agents = [DynaQ(alpha=0.1, planning_steps=n) for n in (0, 5, 50)]
-    results = [learn(mdp, a, episodes=50, runs=runs, seed=seed) for a in agents]
-    return Finding.of_runs("Dyna maze: planning speeds up learning", results, "length", _lengths)
+    mdp, agents = load("dyna_maze"), [DynaQ(alpha=0.1, planning_steps=n) for n in (0, 5, 50)]
+    title = "Dyna maze: planning speeds up learning"
+    return compare_agents(title, mdp, agents, _lengths, "length", episodes=50, runs=runs, seed=seed)
 
 
 def blocking_maze(runs: int = 500, seed: int = 0) -> Finding:
     """Compare Dyna-Q and Dyna-Q+ where the short path closes (Figure 8.4)."""
     mdp = load("blocking_maze")
     agents = DynaQ(alpha=1, planning_steps=10), DynaQPlus(alpha=1, planning_steps=10, kappa=1e-4)
-    results = [learn(mdp, a, steps=3000, runs=runs, seed=seed) for a in agents]
     title = "Blocking maze: the short way closes, and a longer one opens"
-    return Finding.of_runs(title, results, None, partial(_rewards, old_length=np.inf))
+    return compare_agents(title, mdp, agents, _rewards, steps=3000, runs=runs, seed=seed)
 
 
 def shortcut_maze(runs: int = 500, seed: int = 0) -> Finding:
     """Compare Dyna-Q and Dyna-Q+ where a shorter path opens (Figure 8.5)."""
-    mdp = load("shortcut_maze")
+    mdp, title = load("shortcut_maze"), "Shortcut maze: a shorter way opens"
     agents = DynaQ(alpha=1, planning_steps=50), DynaQPlus(alpha=1, planning_steps=50, kappa=1e-3)
-    results = [learn(mdp, a, steps=6000, runs=runs, seed=seed) for a in agents]
-    title = "Shortcut maze: a shorter way opens"
-    return Finding.of_runs(title, results, None, partial(_rewards, old_length=_shortest_path(mdp)))
+    sum_up = partial(_rewards, old_length=_shortest_path(mdp))
+    return compare_agents(title, mdp, agents, sum_up, steps=6000, runs=runs, seed=seed)
 
 
 def _shortest_path(maze: MDP) -> int:
@@ -65,7 +62,7 @@ def _lengths(run: Run) -> dict[str, Estimate]:
     }
 
 
-def _rewards(run: Run, old_length: float) -> dict[str, Estimate]:
+def _rewards(run: Run, old_length: float = np.inf) -> dict[str, Estimate]:
     """Sum up a changing maze. Without the new gap, an episode takes at least `old_length` steps."""
     lengths = run.episode_lengths
     after_change = lengths.cumsum(axis=1) - lengths >= run.mdp.changes[0].steps
@@ -95,7 +92,7 @@ def maze_sizes(runs: int = 20, seed: int = 0, scales: Iterable[int] = range(1, 1
     ]
     titles = "scale", "agent", "updates", "margin", "solved"
     columns = dict(zip(titles, map(np.array, zip(*rows, strict=True)), strict=True))
-    return Finding(_SIZES_TITLE, summary, columns.copy, partial(_sizes_figure, columns))
+    return Finding(_SIZES_TITLE, summary, columns, partial(_sizes_figure, columns))
 
 
 def _trained(scale: int, **options: Any) -> list[Run]:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from mdpkit.experiments.finding import Finding, titled
-from mdpkit.learning import Agent, Curve, Estimate, Run, learn
-from mdpkit.learning.agents import QLearning, Sarsa
-from mdpkit.learning.control import DoubleQLearning
+from mdpkit.experiments.finding import Finding, compare_agents, titled
+from mdpkit.learning import (
+    Agent,
+    Curve,
+    DoubleQLearning,
+    Estimate,
+    MonteCarloPrediction,
+    QLearning,
+    Run,
+    Sarsa,
+    TDPrediction,
+    learn,
+)
 from mdpkit.learning.curves import stacked
-from mdpkit.learning.prediction import MonteCarloPrediction, TDPrediction
 from mdpkit.loading import load, loads
 from mdpkit.plot.canvas import axes
 from mdpkit.plot.curves import draw_curves
@@ -45,10 +54,10 @@ def random_walk(runs: int = 100, seed: int = 0) -> Finding:
     """Compare TD(0) and Monte Carlo prediction on a walk of five states (Example 6.2)."""
     agents: list[Agent] = [TDPrediction(alpha=a, initial_value=0.5) for a in (0.05, 0.1, 0.15)]
     agents += [MonteCarloPrediction(alpha=a, initial_value=0.5) for a in (0.02, 0.04, 0.08)]
-    mdp = loads(_RANDOM_WALK)
-    results = [learn(mdp, a, episodes=100, runs=runs, seed=seed) for a in agents]
-    title = "Random walk: TD learns faster than Monte Carlo"
-    return Finding.of_runs(title, results, "rms error", _errors)
+    mdp, title = loads(_RANDOM_WALK), "Random walk: TD learns faster than Monte Carlo"
+    return compare_agents(
+        title, mdp, agents, _errors, "rms error", episodes=100, runs=runs, seed=seed
+    )
 
 
 def _errors(run: Run) -> dict[str, Estimate]:
@@ -60,9 +69,10 @@ def _errors(run: Run) -> dict[str, Estimate]:
 def cliff_walking(runs: int = 100, seed: int = 0) -> Finding:
     """Compare Sarsa and Q-learning beside a cliff (Example 6.6)."""
     mdp, agents = load("cliff"), [Sarsa(alpha=0.5), QLearning(alpha=0.5)]
-    results = [learn(mdp, a, episodes=500, runs=runs, seed=seed) for a in agents]
     title = "Cliff walking: Sarsa keeps clear of the edge, and earns more"
-    return Finding.of_runs(title, results, "return", _returns, points=100)
+    return compare_agents(
+        title, mdp, agents, _returns, points=100, episodes=500, runs=runs, seed=seed
+    )
 
 
 def _returns(run: Run) -> dict[str, Estimate]:
@@ -75,21 +85,20 @@ def _returns(run: Run) -> dict[str, Estimate]:
 
 def maximization_bias(runs: int = 500, seed: int = 0) -> Finding:
     """Compare Q-learning and Double Q-learning where rewards are noise (Example 6.7)."""
-    mdp, summary, curves = loads(_BIAS), {}, {}
+    mdp, summary, curves = loads(_BIAS), {}, []
     for agent in QLearning(), DoubleQLearning():
         run = learn(mdp, agent, episodes=300, runs=runs, seed=seed)
         went_left, at = run.episode_lengths == 2, np.arange(1, 301)
         optimum = np.full(len(at), _MIN_LEFT)
-        curves[agent.name] = Curve.of(
-            "left", "share of episodes that go left", "episode", at, went_left, optimum
-        )
+        title = "share of episodes that go left"
+        curve = Curve.of("left", title, "episode", at, went_left, optimum)
+        curves.append(replace(curve, label=agent.name))
         summary[agent.name] = {
             "left in episodes 11 to 40": Estimate.of(went_left[:, 10:40].mean(axis=1)),
             "left in the last 20": Estimate.of(went_left[:, -20:].mean(axis=1)),
         }
-    columns = stacked(list(curves), list(curves.values()))
-    return Finding(_BIAS_TITLE, summary, columns.copy, partial(_bias_figure, curves))
+    return Finding(_BIAS_TITLE, summary, stacked(curves), partial(_bias_figure, curves))
 
 
-def _bias_figure(curves: dict[str, Curve]) -> Figure:
-    return titled(draw_curves(axes(None), list(curves), list(curves.values())), _BIAS_TITLE)
+def _bias_figure(curves: list[Curve]) -> Figure:
+    return titled(draw_curves(axes(None), curves), _BIAS_TITLE)

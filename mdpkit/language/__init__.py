@@ -7,6 +7,6 @@ transitions. `Model` ties the stages together.
 """
 
 from mdpkit.language.model import Model, parse_constant
-from mdpkit.language.parameters import Parameter
+from mdpkit.language.parameters import EvaluatedParameter
 
-__all__ = ["Model", "Parameter", "parse_constant"]
+__all__ = ["EvaluatedParameter", "Model", "parse_constant"]

@@ -19,7 +19,7 @@ from mdpkit.language.exploration.compiler import Dynamics, compile_worlds
 from mdpkit.language.exploration.reuse import Recompiler, reward_parameters
 from mdpkit.language.lowering.declarations import lower
 from mdpkit.language.lowering.objectives import lower_objective
-from mdpkit.language.parameters import Parameter
+from mdpkit.language.parameters import EvaluatedParameter
 from mdpkit.language.review import uncounted_measures
 from mdpkit.language.syntax import tree
 from mdpkit.language.syntax.parser import parse_expression, parse_model, parse_objective
@@ -87,7 +87,7 @@ class Model:
         return cls(Source.read(path).text, path=str(path), folder=path.parent)
 
     @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
+    def parameters(self) -> tuple[EvaluatedParameter, ...]:
         """The parameters, in the order declared."""
         return tuple(parameters.describe(self._defaults, name) for name in self.program.parameters)
 

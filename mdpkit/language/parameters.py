@@ -25,7 +25,7 @@ from mdpkit.language.evaluation.world import World
 Kind = Literal["bool", "integer", "real", "list", "name"]
 
 
-class Parameter(NamedTuple):
+class EvaluatedParameter(NamedTuple):
     """A `param` line, evaluated with all parameters at their defaults.
 
     Attributes:
@@ -41,7 +41,7 @@ class Parameter(NamedTuple):
     kind: Kind
 
 
-def describe(defaults: World, text: str) -> Parameter:
+def describe(defaults: World, text: str) -> EvaluatedParameter:
     """Return the parameter named `text`, as it is in the world of the `defaults`."""
     constant, bounds = defaults.program.parameters[text]
     default = _as_lists(defaults.python(defaults.value(constant)))
@@ -54,7 +54,7 @@ def describe(defaults: World, text: str) -> Parameter:
     kinds: dict[type, Kind] = {bool: "bool", int: "integer", list: "list", str: "name"}
     kind = kinds.get(type(default), "real")
     is_real = kind == "integer" and any(isinstance(end, float) for end in ends or ())
-    return Parameter(text, default, ends, "real" if is_real else kind)
+    return EvaluatedParameter(text, default, ends, "real" if is_real else kind)
 
 
 def _as_lists(value: Any) -> Any:

@@ -6,7 +6,7 @@ a local's is made unique, as in `n#3`. Nothing here depends on the values of the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -386,17 +386,22 @@ def apply(at: Place, function: str, *arguments: Expression) -> Expression:
     return Constant(at, node) if is_constant else node
 
 
-def constants_in(nodes: Iterable[Any]) -> set[Constant]:
-    """Return every constant that these parts of a program use, directly or through others."""
-    pending, seen, found = list(nodes), set(), set()
+def nodes(root: Any) -> Iterator[Any]:
+    """Yield each node of a program or a syntax tree once, in the order written."""
+    pending, seen = [root], set()
     while pending:
         node = pending.pop()
         if id(node) in seen or isinstance(node, Place | Literal):
             continue
         seen.add(id(node))
         if isinstance(node, Constant):
-            found.add(node)
+            yield node
             pending.append(node.value)
         elif isinstance(node, tuple | dict):
-            pending.extend(node.values() if isinstance(node, dict) else node)
-    return found
+            yield node
+            pending.extend(reversed(node.values() if isinstance(node, dict) else node))
+
+
+def constants_in(parts: Iterable[Any]) -> set[Constant]:
+    """Return every constant that these parts of a program use, directly or through others."""
+    return {node for node in nodes(tuple(parts)) if isinstance(node, Constant)}

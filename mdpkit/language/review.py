@@ -31,19 +31,15 @@ def review(mdp: MDP, world: World | None = None) -> list[Diagnostic]:
         findings += _idle_actions(world.program, models)
         findings += _idle_tiles(world.program, models)
         findings += _idle_parameters(world.program)
-        findings += without_effect(mdp, world, world.program.objective)
     return findings
 
 
-def without_effect(
-    mdp: MDP, world: World, objective: core.Objective | None
-) -> Iterator[Diagnostic]:
+def without_effect(mdp: MDP, world: World, objective: core.Objective) -> Iterator[Diagnostic]:
     """Yield a warning about each part that should decide the values, and does nothing."""
-    until = objective and objective.arguments.get("until")
+    until = objective.arguments.get("until")
     # `until` may end the play before any of the model's own tests is met.
     yield from _unmet_tests(mdp, world, (until,) if until else world.program.terminal)
-    if objective:
-        yield from unpaid_final(mdp, world, objective, lambda: world.rows_of(mdp.names))
+    yield from unpaid_final(mdp, world, objective, lambda: world.rows_of(mdp.names))
 
 
 def uncounted_measures(table: core.Table, objective: core.Objective) -> Iterator[Diagnostic]:
@@ -62,8 +58,7 @@ def unpaid_final(
     """Yield a warning if `final` is 0 but in terminal states, which never get it."""
     final, paid = objective.arguments.get("final"), mdp.objective.final
     terminal = np.flatnonzero(mdp.terminal[: mdp.names.end])
-    is_own = objective.written == mdp.objective.written
-    if final is None or paid is None or paid.any() or not (is_own and len(terminal)):
+    if final is None or paid is None or paid.any() or not len(terminal):
         return
     with suppress(ModelError), world.running():
         if not np.any(evaluate_as(number, final, states().take(terminal))):

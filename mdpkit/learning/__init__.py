@@ -8,48 +8,27 @@
 - `run.Run` is the result. Its `curves` are compared with the exact values from `truth`.
 """
 
-from mdpkit.analysis.statistics import Estimate
-from mdpkit.learning.agents import (
-    ActionValueAgent,
-    DynaQ,
-    DynaQPlus,
-    ExpectedSarsa,
-    PrioritizedSweeping,
-    QLearning,
-    Sarsa,
-)
-from mdpkit.learning.control import DoubleQLearning, MonteCarloControl, NStepSarsa, SarsaLambda
-from mdpkit.learning.curves import Curve
-from mdpkit.learning.prediction import MonteCarloPrediction, Prediction, TDPrediction
-from mdpkit.learning.protocol import Agent, Task, decay, labels
-from mdpkit.learning.run import Run, Snapshot, compare, curve_labels, curves_of
-from mdpkit.learning.training import learn
-
-__all__ = [
-    "ActionValueAgent",
-    "Agent",
-    "Curve",
-    "DoubleQLearning",
-    "DynaQ",
-    "DynaQPlus",
-    "Estimate",
-    "ExpectedSarsa",
-    "MonteCarloControl",
-    "MonteCarloPrediction",
-    "NStepSarsa",
-    "Prediction",
-    "PrioritizedSweeping",
-    "QLearning",
-    "Run",
-    "Sarsa",
-    "SarsaLambda",
-    "Snapshot",
-    "TDPrediction",
-    "Task",
-    "compare",
-    "curve_labels",
-    "curves_of",
-    "decay",
-    "labels",
-    "learn",
-]
+from mdpkit.analysis.statistics import Estimate as Estimate
+from mdpkit.learning.agents import ActionValueAgent as ActionValueAgent
+from mdpkit.learning.agents import DynaQ as DynaQ
+from mdpkit.learning.agents import DynaQPlus as DynaQPlus
+from mdpkit.learning.agents import ExpectedSarsa as ExpectedSarsa
+from mdpkit.learning.agents import PrioritizedSweeping as PrioritizedSweeping
+from mdpkit.learning.agents import QLearning as QLearning
+from mdpkit.learning.agents import Sarsa as Sarsa
+from mdpkit.learning.control import DoubleQLearning as DoubleQLearning
+from mdpkit.learning.control import MonteCarloControl as MonteCarloControl
+from mdpkit.learning.control import NStepSarsa as NStepSarsa
+from mdpkit.learning.control import SarsaLambda as SarsaLambda
+from mdpkit.learning.curves import Curve as Curve
+from mdpkit.learning.prediction import MonteCarloPrediction as MonteCarloPrediction
+from mdpkit.learning.prediction import Prediction as Prediction
+from mdpkit.learning.prediction import TDPrediction as TDPrediction
+from mdpkit.learning.protocol import Agent as Agent
+from mdpkit.learning.protocol import Task as Task
+from mdpkit.learning.protocol import decay as decay
+from mdpkit.learning.protocol import labels as labels
+from mdpkit.learning.run import Run as Run
+from mdpkit.learning.run import Snapshot as Snapshot
+from mdpkit.learning.run import curves_of as curves_of
+from mdpkit.learning.training import learn as learn

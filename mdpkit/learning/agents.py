@@ -277,3 +277,7 @@ class PrioritizedSweeping(Planner):
             if self.priorities.get(pair) == -negated:
                 del self.priorities[pair]
                 return pair
+
+
+AGENTS = QLearning, Sarsa, ExpectedSarsa, DynaQ, DynaQPlus, PrioritizedSweeping
+"""The classes that have a kernel."""

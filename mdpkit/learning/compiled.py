@@ -1,49 +1,28 @@
-"""This module runs the six classes of `agents` on the compiled episode loop in `kernels`."""
+"""This module runs the six classes of `agents` on the compiled episode loop in `kernels`.
+
+Importing it loads numba.
+"""
 
 from __future__ import annotations
 
 import time
-from dataclasses import fields
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mdpkit.analysis.simulation import is_tabulated
-from mdpkit.core.loops import can_compile
 from mdpkit.core.types import Ints, RecordArray, freeze
 from mdpkit.errors import MdpError
-from mdpkit.learning import agents, records
+from mdpkit.learning import agents, kernels
+from mdpkit.learning.kernels import Learner, PhaseArrays, Settings
 from mdpkit.learning.phases import Phase
-from mdpkit.learning.protocol import Agent, Decay
-from mdpkit.learning.records import DecayFields, Learner, PhaseArrays, Settings
+from mdpkit.learning.protocol import Decay
 from mdpkit.learning.trial import EPISODE, OVERFLOW, Experiment, History, RawSnapshot, Trial
-
-AGENTS = (
-    agents.QLearning,
-    agents.Sarsa,
-    agents.ExpectedSarsa,
-    agents.DynaQ,
-    agents.DynaQPlus,
-    agents.PrioritizedSweeping,
-)
 
 _SLICE_SECONDS = 0.02
 _FIRST_SLICE_UPDATES = 1 << 15
 
 _phase_arrays: WeakKeyDictionary[Phase, PhaseArrays] = WeakKeyDictionary()
-
-
-def has_kernel(agent: Agent, phases: tuple[Phase, ...]) -> bool:
-    """Return whether the compiled loop would do exactly what the agent's own methods do."""
-    objective = phases[0].mdp.objective
-    return (
-        isinstance(agent, AGENTS)
-        and type(agent) in AGENTS
-        and vars(agent).keys() == {field.name for field in fields(agent)}
-        and not (objective.is_average or objective.steps)
-        and all(is_tabulated(phase.mdp) for phase in phases)
-        and can_compile()
-    )
 
 
 class CompiledTrial(Trial):
@@ -52,9 +31,9 @@ class CompiledTrial(Trial):
     def __init__(self, experiment: Experiment, number: int) -> None:
         super().__init__(experiment, number)
         given = dict(vars(experiment.agent))
-        self.schedules = _schedule(given["alpha"]), _schedule(given["epsilon"])
+        self.rates = given["alpha"], given["epsilon"]
         given["alpha"] = given["epsilon"] = 0.0
-        self.settings = Settings(AGENTS.index(type(experiment.agent)), **given)
+        self.settings = Settings(agents.AGENTS.index(type(experiment.agent)), **given)
         self.learner = _blank_learner(experiment.phases, self.settings)
         self.learner.status["random"] = self.seed.generate_state(1, np.uint64)
         self.arrays = _arrays_of(self.phase)
@@ -70,15 +49,14 @@ class CompiledTrial(Trial):
 
     def play(self, last_step: int, last_episode: int) -> None:
         """Run the kernel for one slice of time, so that Ctrl-C is seen between two slices."""
-        from mdpkit.learning.kernels import play
-
         experiment = self.experiment
         curve = np.empty(last_step - self.steps)
         log = np.empty(last_episode - self.episodes, EPISODE)
         pause, began = self.updates + self.slice_updates, time.perf_counter()
         bounds = experiment.max_steps, experiment.steps, pause
-        agent = self.learner, self.settings, self.schedules
-        steps, episodes = play(*agent, self.arrays, bounds, curve, log)
+        rates: Any = tuple(_by_episode(rate, self.episodes, last_episode) for rate in self.rates)
+        agent = self.learner, self.settings, rates
+        steps, episodes = kernels.play(*agent, self.arrays, bounds, curve, log)
         self.steps += steps
         self.episodes += episodes
         self.updates = self.learner.status["updates"].item()
@@ -92,10 +70,8 @@ class CompiledTrial(Trial):
             self.slice_updates *= 2
 
     def greedy_policy(self) -> Ints:
-        from mdpkit.learning.kernels import greedy
-
         policy = np.empty(len(self.learner.states), np.int32)
-        greedy(self.learner.q, self.arrays, policy)
+        kernels.greedy(self.learner.q, self.arrays, policy)
         return policy
 
     def snapshot(self) -> RawSnapshot:
@@ -117,8 +93,8 @@ class CompiledTrial(Trial):
         )
 
 
-def _schedule(rate: float | Decay) -> DecayFields:
-    return (rate.start, rate.end, rate.episodes) if isinstance(rate, Decay) else (rate, rate, 1)
+def _by_episode(rate: float | Decay, first: int, stop: int) -> Any:
+    return rate(np.arange(first, stop)) if isinstance(rate, Decay) else np.full(stop - first, rate)
 
 
 def _blank_learner(phases: tuple[Phase, ...], agent: Settings) -> Learner:
@@ -129,14 +105,14 @@ def _blank_learner(phases: tuple[Phase, ...], agent: Settings) -> Learner:
     learner = Learner(
         q=np.zeros(n_pairs),
         n_updates=np.zeros(n_pairs, np.int64),
-        states=np.zeros(n_states, records.STATE),
-        pairs=np.zeros(n_pairs, records.PAIR),
-        outcomes=np.zeros(1 + n_outcomes, records.OUTCOME),
+        states=np.zeros(n_states, kernels.STATE),
+        pairs=np.zeros(n_pairs, kernels.PAIR),
+        outcomes=np.zeros(1 + n_outcomes, kernels.OUTCOME),
         visited=np.zeros(n_states, np.uint32),
         known=np.zeros(n_pairs, np.uint32),
-        plan=np.zeros(agent.planning_steps, records.PLANNED),
-        queue=np.zeros(1 + n_pairs, records.QUEUED),
-        status=np.zeros(1, records.STATUS),
+        plan=np.zeros(agent.planning_steps, kernels.PLANNED),
+        queue=np.zeros(1 + n_pairs, kernels.QUEUED),
+        status=np.zeros(1, kernels.STATUS),
     )
     learner.states["first"] = offsets[:-1]
     if agent.initial_q:

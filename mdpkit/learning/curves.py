@@ -31,6 +31,7 @@ class Curve(Tabular):
         low: With `high`, the 95% confidence interval of `mean`. With one run, both are NaN.
         optimum: What an optimal policy would get.
         is_median: Whether some run has no finite value, so that a mean would say nothing.
+        label: What tables and pictures call it, beside other agents' curves.
     """
 
     measure: str
@@ -42,6 +43,7 @@ class Curve(Tabular):
     high: Floats
     optimum: Floats
     is_median: bool
+    label: str = ""
 
     def __post_init__(self) -> None:
         freeze(self.at, self.mean, self.low, self.high, self.optimum)
@@ -68,11 +70,10 @@ class Curve(Tabular):
         }
 
 
-def stacked(names: Sequence[str], curves: Sequence[Curve]) -> Columns:
-    """Return the columns of several curves, one under another, with their names as `agent`."""
-    tables = [curve.columns() for curve in curves]
-    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    return {"agent": np.array(names, object).repeat([len(curve.at) for curve in curves])} | columns
+def stacked(curves: Sequence[Curve]) -> Columns:
+    """Return the columns of several curves, one under another, with their labels as `agent`."""
+    tables = [{"agent": np.full(len(c.at), c.label, object)} | c.columns() for c in curves]
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def block_ends(count: int, points: int | None) -> Ints:

@@ -129,7 +129,7 @@ class PythonTrial(Trial):
 
     def _follow_schedules(self) -> None:
         for name, schedule in self.schedules.items():
-            vars(self.agent)[name] = schedule(self.episodes)
+            vars(self.agent)[name] = float(schedule(self.episodes))
 
     def _step_function(self) -> Callable[[], bool]:
         """Return a function that takes one step in this phase, and says whether it is done.

@@ -1,33 +1,152 @@
 """This module repeats the six classes of `agents`, and the loop of `driver`, as numba kernels.
 
-It is all in one file because numba's cache notices no edit to another. `records` describes the
-arrays that it works on.
+It is all in one file because numba's cache notices no edit to another. Learned values and rewards
+are to be maximized, whatever the model's sense. Zero is the blank of every record's fields, so that
+the pages of a large model's unvisited part are never touched.
 """
 
 # NumPy's annotations cannot give the fields of a record a type.
 # mypy: disable-error-code="no-any-return"
-
 import math
-from typing import TypeAlias
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from mdpkit.core.jit import inline, kernel
-from mdpkit.core.types import Floats, Ints, RecordArray
+from mdpkit.core.types import Floats, Ints, Mask, RecordArray
 from mdpkit.learning.phases import UNAVAILABLE
-from mdpkit.learning.records import Algorithm, DecayFields, Learner, PhaseArrays, Settings
 from mdpkit.learning.tabular import MIN_WEIGHT
+
+STATE = np.dtype(
+    [
+        ("value", "f8"),  # The largest q of the pairs that the present phase allows.
+        ("first", "u4"),  # Its first pair.
+        ("n_known", "u4"),  # How many of its pairs planning may pick.
+        ("arrivals", "u4"),  # The head of the list of outcomes that lead here.
+        ("visited", "?"),  # Whether the agent has acted here.
+    ],
+    align=True,
+)
+PAIR = np.dtype(
+    [
+        ("state", "u4"),
+        ("outcomes", "u4"),  # The head of the list of its outcomes.
+        ("latest", "u4"),  # The one that happened last.
+        ("place", "u4"),  # Where it stands in the queue.
+        ("known", "?"),  # Whether it is among its state's `known`.
+        ("tries", "i8"),
+        ("tried_at", "i8"),
+    ],
+    align=True,
+)
+OUTCOME = np.dtype(
+    [
+        ("pair", "u4"),
+        ("next_state", "u4"),
+        ("next_of_pair", "u4"),
+        ("next_arrival", "u4"),
+        ("reward", "f8"),
+        ("probability", "f8"),  # 0 once it is forgotten.
+    ],
+    align=True,
+)
+PLANNED = np.dtype(
+    [("state", "u4"), ("pair", "u4"), ("next_state", "u4"), ("reward", "f8")], align=True
+)
+QUEUED = np.dtype([("priority", "f8"), ("pair", "u4")], align=True)
+STATUS = np.dtype(
+    [
+        ("random", "u8"),
+        ("steps", "i8"),
+        ("updates", "i8"),
+        ("reward", "f8"),
+        ("n_visited", "i8"),
+        ("n_outcomes", "i8"),
+        ("n_queued", "i8"),
+        # The episode under way, if there is one:
+        ("playing", "?"),
+        ("state", "i8"),
+        ("next_pair", "i8"),  # The pair that Sarsa has chosen to take next, or -1.
+        ("length", "i8"),
+        ("return_", "f8"),
+        ("weight", "f8"),  # The discount of its next reward.
+    ],
+    align=True,
+)
 
 _Position: TypeAlias = int | np.int64
 
 _NO_PAIR = -1
 
 
+class PhaseArrays(NamedTuple):
+    """A `Phase` as arrays.
+
+    The outcomes of row `i` are the entries `outcome_offsets[i]:outcome_offsets[i + 1]` of the next
+    three arrays.
+    """
+
+    offsets: Ints
+    pairs: Ints
+    rows: Ints
+    renumbered: bool
+    outcome_offsets: Ints
+    next_states: Ints
+    rewards: Floats
+    cumulative: Floats
+    starts: Ints
+    start_sums: Floats
+    terminal: Mask
+    discount: float
+    sign: float
+
+
+class Algorithm(IntEnum):
+    """The agents that the loop knows, in the order of `agents.AGENTS`."""
+
+    Q_LEARNING, SARSA, EXPECTED_SARSA, DYNA_Q, DYNA_Q_PLUS, SWEEPING = range(6)
+
+
+class Settings(NamedTuple):
+    """The settings of any of those agents. The loop sets `alpha` and `epsilon` in each episode."""
+
+    method: int
+    alpha: float
+    epsilon: float
+    alpha_decay: float
+    initial_q: float
+    memory: int = 1
+    planning_steps: int = 0
+    kappa: float = 0.0
+    theta: float = 0.0
+
+
+class Learner(NamedTuple):
+    """All that an agent knows: arrays by state and by pair, its learned model and its queue.
+
+    `outcomes` and the binary heap `queue` count from 1, so that 0 can end a linked list. Planning
+    picks one of the first `n_visited` of `visited`, then one of that state's pairs in
+    `known[first:first + n_known]`. `plan` holds the steps so drawn. `status` is a single record.
+    """
+
+    q: Floats
+    n_updates: Ints
+    states: RecordArray
+    pairs: RecordArray
+    outcomes: RecordArray
+    visited: Ints
+    known: Ints
+    plan: RecordArray
+    queue: RecordArray
+    status: RecordArray
+
+
 @kernel
 def play(
     learner: Learner,
     agent: Settings,
-    schedules: tuple[DecayFields, DecayFields],
+    rates: tuple[Floats, Floats],
     phase: PhaseArrays,
     bounds: tuple[int, int, int],
     curve: Floats,
@@ -35,14 +154,14 @@ def play(
 ) -> tuple[int, int]:
     """Take steps until `curve` (the cumulative reward, by step) or `episodes` is full.
 
-    `schedules` are those of alpha and epsilon. `bounds` are the length and the step of the whole
-    run at which an episode is truncated, and the run's count of updates at which to return early.
-    Returns the numbers of steps and of episodes that were written.
+    `rates` are alpha and epsilon in each of `episodes`. `bounds` are the length and the step of the
+    whole run at which an episode is truncated, and the run's count of updates at which to return
+    early. Returns the numbers of steps and of episodes that were written.
     """
     status = learner.status[0]
     max_length, last_step, pause = bounds
     n_steps = n_episodes = 0
-    agent = _settings_in_episode(agent, schedules, status.episodes)
+    agent = Settings(agent.method, rates[0][0], rates[1][0], *agent[3:])
     while n_episodes < len(episodes):
         ended = phase.terminal[status.state]
         if status.playing and (ended or status.length == max_length or status.steps == last_step):
@@ -50,7 +169,6 @@ def play(
             episode.length, episode.return_ = status.length, status.return_
             episode.last_state, episode.truncated = status.state, not ended
             status.playing = False
-            status.episodes += 1
             n_episodes += 1
         elif n_steps == len(curve) or status.updates >= pause:
             break
@@ -62,7 +180,7 @@ def play(
             status.state = phase.starts[_draw(learner, phase.start_sums, 0, len(phase.starts))]
             status.playing, status.next_pair = True, _NO_PAIR
             status.length, status.return_, status.weight = 0, 0.0, 1.0
-            agent = _settings_in_episode(agent, schedules, status.episodes)
+            agent = Settings(agent.method, rates[0][n_episodes], rates[1][n_episodes], *agent[3:])
     return n_steps, n_episodes
 
 
@@ -75,23 +193,6 @@ def greedy(q: Floats, phase: PhaseArrays, policy: Ints) -> None:
             if q[_pair(phase, row)] > q[_pair(phase, best)]:
                 best = row
         policy[state] = best - first
-
-
-@inline
-def _settings_in_episode(
-    agent: Settings, schedules: tuple[DecayFields, DecayFields], episode: int
-) -> Settings:
-    alpha, epsilon = _scheduled(schedules[0], episode), _scheduled(schedules[1], episode)
-    return Settings(agent.method, alpha, epsilon, *agent[3:])
-
-
-@inline
-def _scheduled(schedule: DecayFields, episode: int) -> float:
-    start, end, episodes = schedule
-    if start == end:
-        return start
-    share = min(episode / episodes, 1.0)
-    return (1 - share) * start + share * end
 
 
 # Acting, and learning from a real step.

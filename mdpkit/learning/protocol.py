@@ -137,17 +137,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Decay:
-    """A linear schedule, as `decay` returns it. Calling it gives its value in an episode."""
+    """A linear schedule, as `decay` returns it. Calling it gives its value in some episodes."""
 
     start: float
     end: float
     episodes: int
 
-    def __call__(self, episode: int) -> float:
-        if self.start == self.end:
-            return self.start
-        share = min(episode / self.episodes, 1.0)
-        return (1 - share) * self.start + share * self.end
+    def __call__(self, episode: Any) -> Any:
+        return np.interp(episode, (0, self.episodes), (self.start, self.end))
 
     def __repr__(self) -> str:
         return f"decay({self.start:g}, {self.end:g}, episodes={self.episodes})"

@@ -21,7 +21,7 @@ from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.tables import Columns, Tabular
 from mdpkit.core.types import Floats, Ints, Mask, freeze
 from mdpkit.errors import Diagnostic, MdpError, counted
-from mdpkit.learning.curves import CUMULATIVE, MEASURES, Curve, block_ends, block_means, stacked
+from mdpkit.learning.curves import CUMULATIVE, MEASURES, Curve, block_ends, block_means
 from mdpkit.learning.phases import Phase
 from mdpkit.learning.protocol import Agent, labels
 from mdpkit.learning.scheduling import on_threads
@@ -149,7 +149,7 @@ class Run(Tabular):
     @property
     def optimal_value(self) -> float:
         """The best that `policy_value` can be; NaN if the model cannot be solved."""
-        return float(self._truth.optimum.start_values[-1])
+        return float(self._truth.optimum["value"][-1])
 
     @cached_property
     def notes(self) -> tuple[Diagnostic, ...]:
@@ -282,16 +282,13 @@ class Run(Tabular):
 
     def _reward_measure(self, measure: str) -> tuple[NDArray[Any], Floats]:
         """Return a measure of the steps taken, as (runs, n), and its optimum, as (n,)."""
-        best = self._truth.optimum
         if measure == CUMULATIVE or (measure == "regret" and self.by_step):
             samples = _common_columns(self.cumulative_reward)
-            optimum = best.by_step(samples.shape[1])[None]
+            optimum = self._truth.by_step(samples.shape[1])[None]
         else:
             lengths = _common_columns(self.episode_lengths)
             samples = lengths if measure == "length" else _common_columns(self.returns)
-            optimum = best.by_episode(
-                best.lengths if measure == "length" else best.returns, lengths
-            )
+            optimum = self._truth.by_episode("length" if measure == "length" else "return", lengths)
         if measure != "regret":
             return samples, optimum.mean(axis=0)
         regret = self._signed(optimum - samples)
@@ -318,7 +315,7 @@ class Run(Tabular):
         if measure == "rms error":
             return at, samples, np.zeros(len(at))
         current = [[own[k].phase for k in at.tolist()] for own in by_time]
-        return at, samples, self._truth.optimum.start_values[current].mean(axis=0)
+        return at, samples, self._truth.optimum["value"][current].mean(axis=0)
 
     @cached_property
     def _with_snapshots(self) -> Sequence[History]:
@@ -355,39 +352,15 @@ class Run(Tabular):
         return Snapshot(values, policy, q, phase.mdp, raw.steps, raw.episodes, visited)
 
 
-def curves_of(
-    runs: Sequence[Run], measure: str | None = None, points: int | None = None
-) -> list[Curve]:
-    """Return the curve of each of several agents, or refuse if they measure different things."""
+def curves_of(runs: Sequence[Run], measure: str | None = None, **options: Any) -> list[Curve]:
+    """Return the labelled curve of each of several agents, if they measure the same thing."""
     if not runs or not all(isinstance(run, Run) for run in runs):
         raise MdpError("expected one or more results of `learn`")
-    curves = [run.curve(measure, points=points) for run in runs]
+    curves = [run.curve(measure, **options) for run in runs]
     if len(titles := sorted({f"{curve.title} by {curve.unit}" for curve in curves})) > 1:
         raise MdpError(f"these curves cannot be compared: they show {' and '.join(titles)}")
-    return curves
-
-
-def curve_labels(runs: Sequence[Run], curves: Sequence[Curve]) -> list[str]:
-    """Return the label of each agent, which says so if its curve is a median."""
-    names = labels([run.agent for run in runs])
-    return [name + " (median)" * each.is_median for name, each in zip(names, curves, strict=True)]
-
-
-def compare(runs: Sequence[Run], measure: str | None = None) -> Columns:
-    """Return the curves of several agents as one table.
-
-    Args:
-        runs: The results of `learn`.
-        measure: As for `Run.curve`.
-
-    Returns:
-        The columns of each curve, one curve under another, and a column `agent`.
-
-    Raises:
-        MdpError: The runs lack this measure, or their curves measure different things.
-    """
-    curves = curves_of(runs, measure)
-    return stacked(curve_labels(runs, curves), curves)
+    named = zip(labels([run.agent for run in runs]), curves, strict=True)
+    return [replace(curve, label=name + " (median)" * curve.is_median) for name, curve in named]
 
 
 def _by_run(rows: Sequence[Any]) -> NDArray[Any]:

@@ -6,36 +6,57 @@ import pickle
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import fields
 from threading import Event
 
 import numpy as np
 
+from mdpkit.analysis.simulation import is_tabulated
 from mdpkit.core import progress
-from mdpkit.core.threads import thread_count
+from mdpkit.core.loops import can_compile
+from mdpkit.core.threads import single_threaded, thread_count
 from mdpkit.errors import Diagnostic, MdpError
-from mdpkit.learning.compiled import CompiledTrial, has_kernel
+from mdpkit.learning.agents import AGENTS
 from mdpkit.learning.driver import PythonTrial
-from mdpkit.learning.trial import Experiment, History, Trial
+from mdpkit.learning.phases import Phase
+from mdpkit.learning.protocol import Agent
+from mdpkit.learning.trial import Experiment, History
 
 _MAX_BATCHES = 32
 """Each batch for an executor carries a copy of the model."""
 
 
-def on_threads(experiment: Experiment) -> list[History]:
-    """Return the history of each run. This thread and its helpers each take the next free one."""
-    histories: dict[int, History] = {}
-    waiting, stopped = iter(range(experiment.runs)), Event()
+def has_kernel(agent: Agent, phases: tuple[Phase, ...]) -> bool:
+    """Return whether the compiled loop would do exactly what the agent's own methods do."""
+    objective = phases[0].mdp.objective
+    return (
+        isinstance(agent, AGENTS)
+        and type(agent) in AGENTS
+        and vars(agent).keys() == {field.name for field in fields(agent)}
+        and not (objective.is_average or objective.steps)
+        and all(is_tabulated(phase.mdp) for phase in phases)
+        and can_compile()
+    )
 
-    def work(report: bool) -> None:
+
+def on_threads(experiment: Experiment, numbers: Sequence[int] | None = None) -> list[History]:
+    """Return the history of some runs, or of all. Each thread takes the next that is free."""
+    if is_compiled := has_kernel(experiment.agent, experiment.phases):
+        from mdpkit.learning.compiled import CompiledTrial
+    histories: dict[int, History] = {}
+    numbers = numbers or range(experiment.runs)
+    waiting, stopped = iter(numbers), Event()
+
+    def work(reports: bool) -> None:
         try:
             for number in waiting:
-                trial = _new_trial(experiment, number)
+                trial = (CompiledTrial if is_compiled else PythonTrial)(experiment, number)
                 while not trial.is_over:
                     if stopped.is_set():
                         return
                     trial.advance()
-                    if report:
-                        share = (len(histories) + trial.progress) / experiment.runs
+                    if reports:
+                        share = (len(histories) + trial.progress) / len(numbers)
                         progress.report("learning", share)
                 histories[number] = trial.history()
         except BaseException:
@@ -43,8 +64,7 @@ def on_threads(experiment: Experiment) -> list[History]:
             raise
 
     # The caller's own code holds the GIL, and need not be safe in threads.
-    is_parallel = has_kernel(experiment.agent, experiment.phases) and not experiment.until
-    n_helpers = min(thread_count(), experiment.runs) - 1 if is_parallel else 0
+    n_helpers = min(thread_count(), len(numbers)) - 1 if is_compiled and not experiment.until else 0
     with ThreadPoolExecutor(max(n_helpers, 1)) as pool:
         try:
             helpers = [pool.submit(copy_context().run, work, False) for _ in range(n_helpers)]
@@ -53,7 +73,7 @@ def on_threads(experiment: Experiment) -> list[History]:
                 helper.result()
         finally:
             stopped.set()
-    return [histories[number] for number in range(experiment.runs)]
+    return [histories[number] for number in numbers]
 
 
 def on_executor(experiment: Experiment, executor: Executor) -> list[History]:
@@ -91,15 +111,5 @@ def _check_pickles(name: str, value: object) -> None:
 
 def _run_batch(experiment: Experiment, numbers: Sequence[int]) -> list[History]:
     """Return the histories of some runs. This is the task that a worker is given."""
-    histories = []
-    for number in numbers:
-        trial = _new_trial(experiment, number)
-        while not trial.is_over:
-            trial.advance()
-        histories.append(trial.history())
-    return histories
-
-
-def _new_trial(experiment: Experiment, number: int) -> Trial:
-    is_compiled = has_kernel(experiment.agent, experiment.phases)
-    return (CompiledTrial if is_compiled else PythonTrial)(experiment, number)
+    with single_threaded(), progress.listening(None):
+        return on_threads(experiment, numbers)

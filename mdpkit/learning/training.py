@@ -12,12 +12,11 @@ from mdpkit.core.mdp import MDP, check_model
 from mdpkit.core.types import Ints
 from mdpkit.errors import Diagnostic, MdpError, warn
 from mdpkit.learning.agents import ActionValueAgent, Planner
-from mdpkit.learning.compiled import has_kernel
 from mdpkit.learning.phases import Phase, phases_of
 from mdpkit.learning.prediction import Prediction
 from mdpkit.learning.protocol import Agent
 from mdpkit.learning.run import Run
-from mdpkit.learning.scheduling import on_executor, on_threads
+from mdpkit.learning.scheduling import has_kernel, on_executor, on_threads
 from mdpkit.learning.trial import NEVER, Experiment
 
 _STEPS_FOR_UNTIL = 10_000_000

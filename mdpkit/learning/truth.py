@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from itertools import count, islice
@@ -37,42 +36,33 @@ _optima: WeakKeyDictionary[MDP, dict[int, list[float]]] = WeakKeyDictionary()
 """Agents that are compared on one model share its optimum."""
 
 
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    """What an optimal policy gets, with an entry for each phase; NaN if it cannot be solved.
-
-    `begins` is the step at which the phase begins. `lengths`, `returns` and `rewards` are the
-    expected length, return and undiscounted reward of an episode, up to its truncation.
-    """
-
-    begins: Ints
-    start_values: Floats
-    lengths: Floats
-    returns: Floats
-    rewards: Floats
-
-    def by_step(self, n_steps: int) -> Floats:
-        """Return the cumulative reward at the policy's average rate in each phase."""
-        durations = np.diff(self.begins.clip(max=n_steps), append=n_steps)
-        return np.repeat(self.rewards / self.lengths, durations).cumsum()
-
-    def by_episode(self, by_phase: Floats, lengths: Ints) -> Floats:
-        """Return, for episodes of these `lengths`, the entry for the phase in which each began."""
-        began = lengths.cumsum(axis=1) - lengths
-        return np.asarray(by_phase[self.begins.searchsorted(began, side="right") - 1])
-
-
 class GroundTruth:
     """The exact measures of what `agent` has learned, in the `phases` that its runs came to."""
 
     def __init__(self, phases: Sequence[Phase], agent: Agent, max_steps: int) -> None:
         self._phases, self._agent, self._max_steps = phases, agent, max_steps
+        self._begins = np.array([phase.begin for phase in phases])
         self._policy_values: dict[tuple[Phase, bytes], float] = {}
 
     @cached_property
-    def optimum(self) -> Optimum:
-        by_phase = [_optimum(phase.mdp, self._max_steps) for phase in self._phases]
-        return Optimum(np.array([phase.begin for phase in self._phases]), *np.transpose(by_phase))
+    def optimum(self) -> dict[str, Floats]:
+        """By phase, what an optimal policy gets, or NaN if the model cannot be solved.
+
+        That is its start "value", and the expected "length", "return" and undiscounted "reward" of
+        an episode, up to its truncation.
+        """
+        columns = np.transpose([_optimum(phase.mdp, self._max_steps) for phase in self._phases])
+        return dict(zip(("value", "length", "return", "reward"), columns, strict=True))
+
+    def by_step(self, n_steps: int) -> Floats:
+        """Return the optimal cumulative reward, at the policy's average rate in each phase."""
+        durations = np.diff(self._begins.clip(max=n_steps), append=n_steps)
+        return np.repeat(self.optimum["reward"] / self.optimum["length"], durations).cumsum()
+
+    def by_episode(self, measure: str, lengths: Ints) -> Floats:
+        """Return the optimum of the phase in which each episode of these `lengths` began."""
+        began = lengths.cumsum(axis=1) - lengths
+        return np.asarray(self.optimum[measure][self._begins.searchsorted(began, "right") - 1])
 
     def policy_value(self, snapshot: RawSnapshot, phase: Phase) -> float:
         """Return the start value of the greedy policy. Runs that have converged share theirs."""
@@ -128,7 +118,7 @@ def _staged_value(mdp: MDP, policy: Ints) -> float:
 
 
 def _optimum(mdp: MDP, max_steps: int) -> list[float]:
-    """Return one model's entries of `Optimum`, all but `begins`."""
+    """Return one model's entries of `GroundTruth.optimum`."""
     known = _optima.setdefault(mdp, {})
     if max_steps not in known:
         try:

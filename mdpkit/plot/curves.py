@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from mdpkit.core.results import Solution
 from mdpkit.core.types import Floats
 from mdpkit.errors import MdpError
-from mdpkit.learning import Curve, Run, curve_labels, curves_of
+from mdpkit.learning import Curve, Run, curves_of
 from mdpkit.plot.canvas import COLOURS, axes, escape, foreground, short_numbers, style_chart
 from mdpkit.plot.charts import MAX_MARKERS
 from mdpkit.plot.scales import finite_range
@@ -48,18 +48,16 @@ def learning_curves(
         MdpError: The runs lack this measure, or their curves measure different things.
     """
     runs = list(runs) if isinstance(runs, Sequence) else [runs]
-    curves = curves_of(runs, measure, points)
+    curves = curves_of(runs, measure, points=points)
     changes = {change.steps for run in runs for change in run.mdp.changes}
-    return draw_curves(axes(ax), curve_labels(runs, curves), curves, changes)
+    return draw_curves(axes(ax), curves, changes)
 
 
-def draw_curves(
-    ax: Axes, names: Sequence[str], curves: Sequence[Curve], changes: Collection[int] = ()
-) -> Axes:
-    """Draw named curves of one measure, and the steps at which the world `changes`."""
-    for curve, name, (dashes, colour) in zip(curves, names, cycle(_STYLES)):
+def draw_curves(ax: Axes, curves: Sequence[Curve], changes: Collection[int] = ()) -> Axes:
+    """Draw labelled curves of one measure, and the steps at which the world `changes`."""
+    for curve, (dashes, colour) in zip(curves, cycle(_STYLES)):
         style = "o" * (len(curve.at) == 1) + dashes
-        ax.plot(curve.at, curve.mean, style, color=colour, lw=1.5, label=escape(name))
+        ax.plot(curve.at, curve.mean, style, color=colour, lw=1.5, label=escape(curve.label))
         low, high = np.ma.masked_invalid([curve.low, curve.high])
         ax.fill_between(curve.at, low, high, color=colour, alpha=0.2, linewidth=0)
     longest = max(curves, key=lambda curve: curve.at[-1])

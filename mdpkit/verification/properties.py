@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.rows import Rows
+from mdpkit.language.lowering.liveness import reads
 from mdpkit.verification.arithmetic import Arithmetic, LenientArithmetic
 from mdpkit.verification.evaluation import FALSE, MISSING, TRUE, Evaluator, always
 from mdpkit.verification.exact.claims import ExactClaims
@@ -33,7 +35,7 @@ class Cases:
 
     def __init__(self, claim: core.Property, solved: SolvedModel) -> None:
         self.claim, self.solved = claim, solved
-        self.by_state = _reads_state((claim.guard, claim.test), set(solved.world.space.variables))
+        self.by_state = _reads_state(claim, solved.world.space.variables)
         keys = solved.keys if self.by_state else solved.keys[:1]
         columns = np.concatenate(solved.world.in_batches(keys, self._evaluate), axis=1)
         self.guard, self._test = Interval(*columns[:2]), Interval(*columns[2:4])
@@ -132,12 +134,7 @@ def _only(needed: Mask, premise: Interval) -> Interval:
     return premise.map(lambda end: end * needed)
 
 
-def _reads_state(node: Any, variables: set[str]) -> bool:
-    """Return whether any part of `node` has a value that depends on the state."""
-    if isinstance(node, core.Slot):
-        return node.name in variables
-    if isinstance(node, core.Query) and node.term != "start_value":
-        return True
-    if isinstance(node, core.Function):
-        return not variables.isdisjoint(node.reads)
-    return isinstance(node, tuple) and any(_reads_state(part, variables) for part in node)
+def _reads_state(claim: core.Property, variables: Collection[str]) -> bool:
+    """Return whether any part of a property has a value that depends on the state."""
+    terms = {node.term for node in core.nodes(claim) if isinstance(node, core.Query)}
+    return bool(terms - {"start_value"} or reads(claim.guard, claim.test) & {*variables})

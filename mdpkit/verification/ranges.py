@@ -13,7 +13,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from mdpkit.errors import ModelError
-from mdpkit.language import Model, Parameter
+from mdpkit.language import EvaluatedParameter, Model
 from mdpkit.language import program as core
 from mdpkit.language.parameters import describe
 from mdpkit.testing.isolation import search
@@ -54,7 +54,7 @@ class Ranges:
         self._dependent = {p.name for p in self.free if _depends_on_others(model.program, p.name)}
         self.defaults = {**self.pinned, **{p.name: p.default for p in self.free}}
 
-    def under(self, setting: Setting, parameter: Parameter) -> Parameter:
+    def under(self, setting: Setting, parameter: EvaluatedParameter) -> EvaluatedParameter:
         """Return a parameter with the range and the default that `setting` gives it."""
         if parameter.name not in self._dependent:
             return parameter
@@ -140,7 +140,7 @@ class Ranges:
             yield from self._product(options, {**chosen, parameter.name: option})
 
 
-def bounds(parameter: Parameter) -> tuple[Any, Any]:
+def bounds(parameter: EvaluatedParameter) -> tuple[Any, Any]:
     """Return the ends of a parameter's range, in the type that it or its items take."""
     assert parameter.range
     types = {type(each) for each in (*parameter.range, *_items(parameter.default))}
@@ -169,22 +169,22 @@ def _filled(shape: Any, choose: Callable[[Any], Any]) -> Any:
     return [_filled(item, choose) for item in shape] if isinstance(shape, list) else choose(shape)
 
 
-def _is_inside(value: Any, parameter: Parameter) -> bool:
+def _is_inside(value: Any, parameter: EvaluatedParameter) -> bool:
     low, high = bounds(parameter)
     return all(low <= item <= high for item in _items(value))
 
 
-def _ends(parameter: Parameter) -> list[Any]:
+def _ends(parameter: EvaluatedParameter) -> list[Any]:
     low, high = bounds(parameter)
     return [_filled(parameter.default, lambda _: low), _filled(parameter.default, lambda _: high)]
 
 
-def _each_value(parameter: Parameter) -> Iterator[Any]:
+def _each_value(parameter: EvaluatedParameter) -> Iterator[Any]:
     low, high = bounds(parameter)
     return map(type(low), range(low, high + 1))
 
 
-def _draw(data: st.DataObject, parameter: Parameter) -> list[Any]:
+def _draw(data: st.DataObject, parameter: EvaluatedParameter) -> list[Any]:
     count = min(len(_items(parameter.default)), _MAX_ITEMS)
     drawn = cycle([data.draw(_BITS) for _ in range(count)])
     low, high = bounds(parameter)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mdpkit.language import Parameter
+from mdpkit.language import EvaluatedParameter
 from mdpkit.verification.ranges import Ranges, Setting, bounds, coarsest_digits
 
 _MAX_TRIES = 500
@@ -27,7 +27,7 @@ def shrink(ranges: Ranges, setting: Setting, fails: Callable[[Setting], bool]) -
         tried.add(repr(candidate))
         return ranges.admits(candidate) and fails(candidate)
 
-    def improved(setting: Setting, parameter: Parameter) -> Setting | None:
+    def improved(setting: Setting, parameter: EvaluatedParameter) -> Setting | None:
         values = _simpler(setting[parameter.name], *bounds(ranges.under(setting, parameter)))
         return next(filter(still_fails, ({**setting, parameter.name: v} for v in values)), None)
 

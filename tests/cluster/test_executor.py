@@ -11,8 +11,8 @@ import pytest
 
 import mdpkit
 from mdpkit import loading
-from mdpkit.cli import cluster as remote
 from mdpkit.cli import main
+from mdpkit.cli import options as remote
 from mdpkit.core import progress
 from mdpkit.core.cluster import ClusterError
 

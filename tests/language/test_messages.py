@@ -12,7 +12,7 @@ import pytest
 import mdpkit
 from mdpkit.errors import Diagnostic, Span
 from mdpkit.language import Model
-from mdpkit.language.review import review
+from mdpkit.language.review import review, without_effect
 from mdpkit.resources import bundled_models
 
 RULE = "-" * 40 + "\n"
@@ -25,7 +25,9 @@ def told(text):
         mdp = model.compile()
         for compute in mdp.policies.values():
             compute()
-        return "\n\n".join(each.render("warning") for each in review(mdp, model.world()))
+        world = model.world()
+        findings = *review(mdp, world), *without_effect(mdp, world, model.objective())
+        return "\n\n".join(each.render("warning") for each in findings)
     except mdpkit.MdpError as error:
         return error.render()
 

@@ -12,7 +12,7 @@ from scipy import stats
 import mdpkit
 from mdpkit import Average, Discounted, Total
 from mdpkit.core import progress
-from mdpkit.language import Model, Parameter
+from mdpkit.language import EvaluatedParameter, Model
 from mdpkit.language.exploration.guessing import Rays
 from tests.language.tabulate import check_storage, compiled, start, states, steps
 
@@ -321,11 +321,11 @@ PARAMETERS = """
 def test_parameters_describe_themselves():
     model = Model(PARAMETERS)
     assert model.parameters == (
-        Parameter("n", 3, (1, 10), "integer"),
-        Parameter("m", 5, None, "integer"),
-        Parameter("p", 1, (0.0, 1.0), "real"),
-        Parameter("on", True, None, "bool"),
-        Parameter("xs", [1, 2], None, "list"),
+        EvaluatedParameter("n", 3, (1, 10), "integer"),
+        EvaluatedParameter("m", 5, None, "integer"),
+        EvaluatedParameter("p", 1, (0.0, 1.0), "real"),
+        EvaluatedParameter("on", True, None, "bool"),
+        EvaluatedParameter("xs", [1, 2], None, "list"),
     )
     assert (model.admits({"n": 5}), model.admits({"n": 6})) == (True, False)
 

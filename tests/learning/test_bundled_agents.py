@@ -14,7 +14,7 @@ from mdpkit import (
     TDPrediction,
     learn,
 )
-from mdpkit.learning.compiled import AGENTS
+from mdpkit.learning.agents import AGENTS
 
 CHAIN = mdpkit.loads("""
     var x: 0..3 = 0

@@ -14,7 +14,7 @@ import mdpkit
 from mdpkit import DynaQ, DynaQPlus, MdpError, PrioritizedSweeping, QLearning, Sarsa
 from mdpkit.core import progress
 from mdpkit.learning import labels, trial
-from mdpkit.learning.compiled import AGENTS
+from mdpkit.learning.agents import AGENTS
 
 MAZE = mdpkit.load("dyna_maze")
 LAKE = mdpkit.load("frozen_lake", objective="maximize discounted(0.99)")

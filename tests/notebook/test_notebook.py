@@ -1,5 +1,6 @@
 """The cell magic and the HTML forms, in a real notebook."""
 
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -62,3 +63,11 @@ def test_a_sweep_is_a_table():
         ["-1", ""],
         ["0", "0"],
     )
+
+
+def test_the_magic_warns_as_load_does():
+    magics = []
+    shell = SimpleNamespace(user_ns={}, register_magic_function=lambda f, _: magics.append(f))
+    mdpkit.load_ipython_extension(shell)
+    with pytest.warns(mdpkit.ModelWarning, match="no state meets this test"):
+        magics[0]("", "var x: 0..1 = 0\naction a { stop }\nterminal when x == 1\nmaximize total")

@@ -169,7 +169,7 @@ def test_a_lost_cluster_keeps_the_finished_points_and_exits_with_2(
                 raise ClusterError("the scheduler is gone")
             return super().submit(solver, point)
 
-    monkeypatch.setattr("mdpkit.cli.cluster.executor", lambda address: Dying())
+    monkeypatch.setattr("mdpkit.cli.options.executor", lambda address: Dying())
     table = tmp_path / "points.csv"
     status, _, error = command(capsys, market, "--over", "price=1,2,3", "--csv", str(table))
     assert status == 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -76,7 +76,7 @@ class Scope:
 
     def declare_symbols(self, declaration: tree.Declaration | tree.Expression) -> None:
         """Make each undeclared name in a set a value, unless the set only serves an `in`."""
-        parts = list(nodes(declaration))
+        parts = list(core.nodes(declaration))
         taken = {*self.values, *(name.text for node in parts for name in _names_bound_by(node))}
         operations = [node for node in parts if isinstance(node, tree.Operation)]
         tested = {id(each.operands[1]) for each in operations if each.operator.endswith("in")}
@@ -155,17 +155,6 @@ class Lowerer(Protocol):
 
 def is_integer(text: str) -> bool:
     return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text))
-
-
-def nodes(root: Any) -> Iterator[Any]:
-    """Yield each node of a tree or a program, once."""
-    pending, seen = [root], set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tuple) and not isinstance(node, Place) and id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            pending.extend(reversed(node))
 
 
 def _named_members(node: tree.Expression) -> list[tree.Name | tree.Quoted]:

@@ -1,8 +1,14 @@
-"""This module lowers a table to one variable, and one action that looks its rows up in arrays."""
+"""This module lowers a table to one variable, and one action that looks its rows up in arrays.
+
+Cells that differ only in their numbers share one formula, which is parsed and evaluated once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +16,21 @@ import numpy as np
 
 from mdpkit.core.grouping import group
 from mdpkit.core.rows import offsets_of
-from mdpkit.core.source import Source
+from mdpkit.core.source import Place, Source
 from mdpkit.core.types import Ints
-from mdpkit.formats.tables.sheet import numbering
+from mdpkit.errors import ModelError
+from mdpkit.formats.tables.numbers import FORMS
+from mdpkit.formats.tables.sheet import Cell, numbering
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.domains import Members
 from mdpkit.language.evaluation.values import Lists, column, concatenate
 from mdpkit.language.lowering.expressions import Expressions
 from mdpkit.language.program import apply
 from mdpkit.language.syntax import tree
-from mdpkit.language.syntax.cells import read_cells
+from mdpkit.language.syntax.lexer import SAFE_NUMBER
+from mdpkit.language.syntax.parser import parse_expression
+
+_BLANK = rf"(?<![\w.])(?<![0-9][eE][-+])({SAFE_NUMBER})(?![\w.])"
 
 
 class TableLowering:
@@ -35,7 +46,11 @@ class TableLowering:
         if not sheet.rows:
             raise table.at.error("this table has no rows", help="a row is `state action -> next`")
         self._sheet = sheet
-        self._cells = read_cells(sheet.cells, in_file=sheet is not table.sheet)
+        parse = parse_expression if sheet is table.sheet else _parse_in_file
+        self._shapes = []
+        for split in _by_shape(sheet.cells):
+            places: list[Any] = [sheet.cells[number] for number in split]
+            self._shapes.append(([*split], places, *_template(places[0], [*split.values()], parse)))
         self._states = self._values(sheet.states)
         self._domain = Members(self._states)
         codes = self._domain.codes(self._states)[0]
@@ -49,8 +64,8 @@ class TableLowering:
         self._labels = self._values(list(used))[numbers]
         for label in used:
             expressions.scope.actions.setdefault(label, table.at)
-        for formula in self._cells.formulas:
-            expressions.scope.declare_symbols(formula.expression)
+        for *_, expression, _ in self._shapes:
+            expressions.scope.declare_symbols(expression)
 
     def summary(self) -> core.Table:
         """Return what the program keeps of the table."""
@@ -113,14 +128,16 @@ class TableLowering:
 
     def _fields(self, row: core.Expression) -> Iterator[tuple[str, core.Lookup]]:
         """Yield the prob of a row, and its reward and cost if the table has those."""
-        cells, lower = self._cells, self._expressions.lower
-        formulas = tuple(
-            core.Formula(lower(expression, {name: name for name in blanks}), blanks, places)
-            for expression, blanks, places in cells.formulas
-        )
+        cells, formulas = self._sheet.cells, list[core.Formula]()
+        numbers = np.array([np.nan if isinstance(cell, Place) else cell for cell in cells])
+        which, instances = np.full(len(cells), -1), np.zeros(len(cells), int)
+        for members, places, expression, blanks in self._shapes:
+            which[members], instances[members] = len(formulas), np.arange(len(members))
+            body = self._expressions.lower(expression, {name: name for name in blanks})
+            formulas.append(core.Formula(body, blanks, places))
         for name, field in self._sheet.fields.items():
             cell = self._item(field[self._pairs.order], row)
-            yield name, core.Lookup(self._at, cell, *cells[:3], formulas)
+            yield name, core.Lookup(self._at, cell, numbers, which, instances, tuple(formulas))
 
     def _values(self, texts: list[str]) -> Any:
         """Return a column of the names and integers that these texts mean."""
@@ -142,3 +159,41 @@ class TableLowering:
         offsets = offsets.astype(np.int64)
         ends = self._item(offsets[:-1], index), self._item(offsets[1:] - 1, index)
         return apply(self._at, "..", *ends)
+
+
+def _by_shape(cells: Sequence[Cell]) -> Iterable[dict[int, list[str]]]:
+    """Group the cells that are expressions, by number. Every second of their parts is a number."""
+    alike: dict[object, dict[int, list[str]]] = defaultdict(dict)
+    for number, cell in enumerate(cells):
+        if isinstance(cell, Place):
+            text = cell.text
+            parts = [text] if '"' in text or "'" in text else re.split(_BLANK, text)
+            alike[*parts[::2], *map(str.isdecimal, parts[1::2])][number] = parts
+    return alike.values()
+
+
+def _template(
+    first: Place, split: list[list[str]], parse: Callable[..., tree.Expression]
+) -> tuple[tree.Expression, dict[str, Any]]:
+    """Parse the first cell of a shape with a name for each number that varies among its cells.
+
+    Also return the values of each such name, by cell.
+    """
+    as_written = parse(first, {})
+    starts = accumulate(map(len, split[0]), initial=first.start)
+    names: dict[int, str] = {}
+    blanks = {}
+    for start, texts in zip(starts, zip(*split, strict=True), strict=False):
+        if len(set(texts)) > 1:
+            names[start] = name = f"#{len(names)}"
+            blanks[name] = np.array(list(map(int if texts[0].isdecimal() else float, texts)))
+    return parse(first, names) if names else as_written, blanks
+
+
+def _parse_in_file(at: Place, blanks: Mapping[int, str]) -> tree.Expression:
+    try:
+        return parse_expression(at, blanks)
+    except ModelError as error:
+        cause = error.diagnostics[0]
+        message = f"`{at.text}` is not a number or an expression"
+        raise at.error(message, cause.message, help=cause.help or FORMS) from None

@@ -17,14 +17,6 @@ from mdpkit.language.syntax.lexer import Token
 from mdpkit.language.syntax.tree import Block, Expression, Operation
 
 
-def _name(token: Token) -> tree.Name:
-    return tree.Name(token.at, token.text)
-
-
-def _quoted(token: Token) -> tree.Quoted:
-    return tree.Quoted(token.at, token.text[1:-1])
-
-
 def _operation(operator: str, *operands: Expression) -> Expression:
     if len(operands) == 1:
         return operands[0]
@@ -33,41 +25,39 @@ def _operation(operator: str, *operands: Expression) -> Expression:
 
 @v_args(inline=True)
 class Builder(Transformer[Any, Any]):
-    """Lark calls the method that has a rule's name with the nodes of that rule's parts."""
+    """Lark calls the attribute that has a rule's name with the nodes of that rule's parts."""
+
+    def NAME(self, token: Token) -> tree.Name:
+        return tree.Name(token.at, token.text)
+
+    def STRING(self, token: Token) -> tree.Quoted:
+        return tree.Quoted(token.at, token.text[1:-1])
 
     def model(self, *children: Any) -> tuple[Any, ...]:
         return children
 
-    block = branches = choices = arguments = target = model
+    block = branches = choices = signature = directions = arguments = target = model
+
+    # Rules whose parts are just the fields of their nodes
+
+    parameter = tree.Parameter
+    definition = tree.Definition
+    assumption = tree.Assumption
+    procedure = tree.Procedure
+    variable = tree.Variable
+    action = tree.Action
+    each_step = tree.EachStep
+    terminal = tree.Terminal
+    policy = tree.Policy
+    claim = tree.Claim
+    setting = choice = local = tree.Binding
+    for_ = tree.For
+    while_ = tree.While
 
     # Declarations
 
-    def parameter(self, name: Token, default: Expression, range: Any) -> tree.Parameter:
-        return tree.Parameter(_name(name), default, range)
-
-    def definition(self, name: Token, signature: Any, value: Expression) -> tree.Definition:
-        return tree.Definition(_name(name), signature, value)
-
-    def assumption(self, test: Expression) -> tree.Assumption:
-        return tree.Assumption(test)
-
-    def procedure(self, name: Token, signature: Any, body: Block) -> tree.Procedure:
-        return tree.Procedure(_name(name), signature, body)
-
-    def variable(self, name: Token, *parts: Any) -> tree.Variable:
-        return tree.Variable(_name(name), *parts)
-
     def start(self, word: Token, body: Block) -> tree.Start:
         return tree.Start(word.at, body)
-
-    def action(self, name: Token, choices: Any, guard: Any, body: Block) -> tree.Action:
-        return tree.Action(_name(name), choices or (), guard, body)
-
-    def each_step(self, body: Block) -> tree.EachStep:
-        return tree.EachStep(body)
-
-    def terminal(self, test: Expression) -> tree.Terminal:
-        return tree.Terminal(test)
 
     def objective(self, sense: Token, term: Expression, *limits: tree.Constraint) -> tree.Objective:
         return tree.Objective(sense.at.through(term.at), sense.text == "minimize", term, limits)
@@ -75,42 +65,23 @@ class Builder(Transformer[Any, Any]):
     def lone_objective(self, objective: tree.Objective, *limits: tree.Constraint) -> tree.Objective:
         return objective._replace(constraints=objective.constraints + limits)
 
-    def constraint(self, name: Token, relation: Token, bound: Expression) -> tree.Constraint:
-        amount = _quoted(name) if name.type == "STRING" else _name(name)
-        return tree.Constraint(tree.Name(*amount), relation.text == "<=", bound)
-
-    def policy(self, name: Token, choice: Expression) -> tree.Policy:
-        return tree.Policy(_name(name), choice)
+    def constraint(self, name: Any, relation: Token, bound: Expression) -> tree.Constraint:
+        return tree.Constraint(tree.Name(*name), relation.text == "<=", bound)
 
     def change(self, steps: Expression, *settings: tree.Binding) -> tree.Change:
         return tree.Change(steps, settings)
 
-    def claim(self, name: Token, guard: Any, test: Expression) -> tree.Claim:
-        return tree.Claim(_quoted(name), guard, test)
-
-    def signature(self, names: Any) -> tuple[tree.Name, ...]:
-        return names or ()
-
-    def names(self, *names: Token) -> tuple[tree.Name, ...]:
-        return tuple(map(_name, names))
-
-    def setting(self, name: Token, value: Expression) -> tree.Binding:
-        return tree.Binding(_name(name), value)
-
-    choice = local = setting
-
     # Grids
 
-    def grid(self, thin: Token | None, text: Token, scale: Any) -> tree.Grid:
+    def grid(self, thin: Token | None, text: Token | tree.Quoted, scale: Any) -> tree.Grid:
         source, start, end = text.at
-        rows = Place(source, start + 3, end - 3) if text.type == "MAP" else _quoted(text)
+        rows = Place(source, start + 3, end - 3) if isinstance(text, Token) else text
         return tree.Grid(text.at, rows, scale, thin is not None)
 
-    def tile(self, characters: Token, *rest: Any) -> tree.Tile:
-        return tree.Tile(_quoted(characters), rest[:-1], rest[-1])
+    def tile(self, characters: tree.Quoted, *rest: Any) -> tree.Tile:
+        return tree.Tile(characters, rest[:-1], rest[-1])
 
     def command(self, word: Token, argument: Any = None) -> tree.Command:
-        argument = _quoted(argument) if isinstance(argument, Token) else argument
         return tree.Command(word.at.through((argument or word).at), word.text, argument)
 
     trait = field = command
@@ -121,7 +92,7 @@ class Builder(Transformer[Any, Any]):
     # Tables
 
     def table(self, word: Token, _: Token, content: Any, *__: Token) -> tree.Table:
-        return tree.Table(word.at, _quoted(content) if isinstance(content, Token) else content)
+        return tree.Table(word.at, content)
 
     def rows(self, *children: Any) -> Sheet:
         lines: list[Row | Mark] = []
@@ -145,22 +116,21 @@ class Builder(Transformer[Any, Any]):
             raise at.error("this row has no `->`", help=hint or "a row is `state action -> next`")
         return Mark(word.text, states)
 
-    def label(self, *tokens: Token) -> tree.Name:
-        at, last = tokens[0].at.through(tokens[-1].at), tokens[-1]
-        if last.type == "NUMBER" and not last.text.isdecimal():
+    def label(self, *parts: Any) -> tree.Name:
+        at, last = parts[0].at.through(parts[-1].at), parts[-1]
+        if isinstance(last, Token) and not last.text.isdecimal():
             raise at.error("a table's names are words or integers", help=f'write `"{at.text}"`')
-        text = last.text[1:-1] if last.type == "STRING" else "".join(t.text for t in tokens)
-        return tree.Name(at, text)
+        return tree.Name(at, "".join(part.text for part in parts))
 
     # Statements
 
     def assign(self, target: Any, operator: Token, value: Expression) -> tree.Assign:
         name, *indices = target
         at = name.at.through(value.at)
-        return tree.Assign(at, _name(name), tuple(indices), operator.text, value)
+        return tree.Assign(at, name, tuple(indices), operator.text, value)
 
     def earning(self, word: Token, *parts: Any) -> tree.Earning:
-        name, amount = _name(parts[0]) if len(parts) > 1 else None, parts[-1]
+        name, amount = parts[0] if len(parts) > 1 else None, parts[-1]
         return tree.Earning(word.at.through(amount.at), word.text, name, amount)
 
     def if_(self, *children: Any) -> tree.If:
@@ -176,12 +146,6 @@ class Builder(Transformer[Any, Any]):
     def branch(self, head: Any, _: Token, body: Any) -> tree.Arm:
         block = body if type(body) is tuple else (body,)
         return tree.Arm(head.at, None if isinstance(head, Token) else head, block)
-
-    def for_(self, name: Token, domain: Expression, body: Block) -> tree.For:
-        return tree.For(_name(name), domain, body)
-
-    def while_(self, test: Expression, body: Block) -> tree.While:
-        return tree.While(test, body)
 
     # Expressions
 
@@ -232,12 +196,6 @@ class Builder(Transformer[Any, Any]):
     def truth(self, token: Token) -> tree.Number:
         return tree.Number(token.at, token.text.lower() == "true")
 
-    def quoted(self, token: Token) -> tree.Quoted:
-        return _quoted(token)
-
-    def name(self, token: Token) -> tree.Name:
-        return _name(token)
-
     def index(self, items: Expression, _: Token, position: Expression, end: Token) -> Operation:
         return Operation(items.at.through(end.at), "index", (items, position))
 
@@ -257,15 +215,15 @@ class Builder(Transformer[Any, Any]):
         members = self.list_(start, items, end)
         return Operation(members.at, "set", (members,))
 
-    def call(self, name: Token, _: Token, items: Any, end: Token) -> tree.Call:
+    def call(self, name: tree.Name, _: Token, items: Any, end: Token) -> tree.Call:
         items = (items,) if isinstance(items, tree.Comprehension) else items or ()
         arguments = tuple(item for item in items if not isinstance(item, tree.Binding))
         keywords = tuple(item for item in items if isinstance(item, tree.Binding))
-        return tree.Call(name.at.through(end.at), _name(name), arguments, keywords)
+        return tree.Call(name.at.through(end.at), name, arguments, keywords)
 
     def generator(self, item: Expression, *clauses: tree.Clause) -> tree.Comprehension:
         last = (clauses[-1].domain, *clauses[-1].conditions)[-1]
         return tree.Comprehension(item.at.through(last.at), item, clauses)
 
-    def clause(self, name: Token, domain: Expression, *conditions: Expression) -> tree.Clause:
-        return tree.Clause(_name(name), domain, conditions)
+    def clause(self, name: tree.Name, domain: Expression, *conditions: Expression) -> tree.Clause:
+        return tree.Clause(name, domain, conditions)

@@ -5,10 +5,9 @@ Most nodes bear the name of their rule in grammars/mdp.lark.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mdpkit.core.source import Place
-from mdpkit.core.types import Floats, Ints
 from mdpkit.formats.tables.sheet import Sheet
 
 # Expressions
@@ -249,26 +248,6 @@ class Moves(NamedTuple):
     directions: tuple[Name, ...]
     slip: Expression | None
     body: Block
-
-
-class Formula(NamedTuple):
-    """The `cells` of a table that are one expression, but for some of its numbers.
-
-    Each such number is a name in `expression`, and `blanks` holds its value in each of the cells.
-    """
-
-    expression: Expression
-    blanks: dict[str, Any]
-    cells: list[Place]
-
-
-class Cells(NamedTuple):
-    """Cell `k` is `numbers[k]`, or else (NaN) cell `instances[k]` of `formulas[which[k]]`."""
-
-    numbers: Floats
-    which: Ints
-    instances: Ints
-    formulas: list[Formula]
 
 
 class Table(NamedTuple):
