@@ -132,7 +132,10 @@ def _table_row(size: int, probabilities: Value, first: Value, places: Sequence[P
 def _counts(
     size: int, low: Value, high: Value, mass: Callable[..., Value], *arguments: Value
 ) -> Drawn:
-    """Draw from `low..high`. `mass(k, *arguments)` is computed once for rows that agree."""
+    """Draw from `low..high`. `mass(k, *arguments)` is computed once for rows that agree.
+
+    The range must be exactly the support: a mass of 0 is taken for underflow, and stays possible.
+    """
     low, count = column(low, size), column(arithmetic.add(high, -low, np.int64(1)), size)
     firsts, numbers = number_rows([low, count, *columns_of(arguments)], size)
     rows, values = _outcomes(Lists(None, low, count), size)

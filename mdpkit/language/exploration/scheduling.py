@@ -57,6 +57,7 @@ def schedule(step: Unrolled) -> Schedule:
     remainder = Remainder(tuple(slot for slot in numbers if slot in live), rounds, step.results)
     by_state, prefix = split_off(prefix, step.items)
     by_arguments, prefix = split_off(prefix, step.arguments)
+    # A subexpression that reads only the state, or only the arguments, is not computed by pair.
     hoisted: dict[str, core.Expression] = {}
     for early, slots in (by_state, step.items), (by_arguments, step.arguments):
         known, count = set(slots).union(*(node.writes for node in early)), len(hoisted)

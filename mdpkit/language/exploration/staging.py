@@ -157,6 +157,7 @@ class _Stager:
             table, size, numbers = parts[k]
             outputs += self._add(Axis(size), dict(zip(sides[k], table, strict=True)))
             columns = columns * size + numbers
+        # The last column, which every stage has for the end of play, stays empty.
         matrix = csr(np.ones(axis.size), columns, np.arange(axis.size + 1), size_of(outputs) + 1)
         # Next to the stage that makes the axis, the split is easily fused with it.
         place = max((k + 1 for k, s in enumerate(self._stages) if axis in s.outputs), default=0)

@@ -276,6 +276,7 @@ class _Unroller:
                 self._block(arm.body, core.Apply(at, "==", (chosen, _integer(at, number))))
 
     def _possible_arms(self, node: core.If | core.Chance) -> Iterator[core.Arm]:
+        """Fold the heads. An `if` loses its false arms, and a true one becomes its `else`."""
         for head, body in node.arms:
             head = head and self._fold(head)
             holds = head and isinstance(node, core.If) and self._folder.truth(head)
