@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import mdpkit
 from mdpkit.core import products
-from mdpkit.core.stages import Axis, rearrange
+from mdpkit.core.frames import Axis, rearrange
 from mdpkit.solvers.operators import factored
 
 
@@ -17,18 +17,25 @@ def rng(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "shape", [(201, 203, 199), (901, 900, 1), (700, 650, 5), (30, 7, 40_001), (1, 500_001, 1)]
+    "shape",
+    [
+        *[(1, 201, 203, 199), (1, 901, 900, 1), (1, 700, 650, 5), (1, 30, 7, 40_001)],
+        *[(1, 1, 500_001, 1), (3, 101, 103, 99), (900, 21, 20, 19), (9001, 21, 20, 1)],
+    ],
 )
 def test_dense_products_in_tiles(rng, shape):
-    left, right = (rng.integers(9, size=each).astype(float) for each in (shape[:2], shape[1:]))
+    layers, rows, depth, width = shape
+    left, right = (rng.integers(9, size=s) * 1.0 for s in ((rows, depth), (layers, depth, width)))
     np.testing.assert_array_equal(products.dense_times(left, right), left @ right)
 
 
-@pytest.mark.parametrize("width", [1, 2, 37])
-def test_sparse_products(rng, width):
-    matrix = sp.random_array((30_000, 50), density=0.1, format="csr", rng=rng)
-    dense = rng.random((50, width))
-    np.testing.assert_allclose(products.sparse_times(matrix, dense), matrix @ dense, rtol=1e-15)
+@pytest.mark.parametrize(("layers", "rows"), [(1, 3000), (3, 129), (2, 1)])
+def test_sparse_products(rng, layers, rows):
+    matrix = sp.random_array((rows, 50), density=0.1, format="csr", rng=rng)
+    for width in range(1, 100):
+        dense = rng.random((layers, 50, width))
+        expected = [matrix @ each for each in dense]
+        np.testing.assert_allclose(products.sparse_times(matrix, dense), expected, rtol=1e-15)
 
 
 def test_transpositions(rng):
@@ -51,14 +58,3 @@ def test_a_solution_does_not_depend_on_whether_numba_is_loaded(monkeypatch, obje
         solutions.append(mdpkit.solve(mdp))
     np.testing.assert_array_equal(solutions[0].values, solutions[1].values)
     np.testing.assert_array_equal(solutions[0].policy, solutions[1].policy)
-
-
-@pytest.mark.parametrize("width", [1, 300])
-def test_panels_skip_the_zeros_of_shuffled_triangular_blocks(rng, width):
-    blocks = [np.tril(rng.integers(1, 9, (200, 200)), -1).astype(float) for _ in range(4)]
-    matrix = sp.csr_array(sp.block_diag(blocks).toarray()[rng.permutation(800)])
-    panels = products.envelope(matrix, 16)
-    assert sum(panel.size for panel in panels) < 2 * matrix.nnz
-    stored, dense = products.PanelMatrix(matrix, panels), rng.integers(9, size=(800, width)) * 1.0
-    np.testing.assert_array_equal(stored.times(dense), matrix @ dense)
-    np.testing.assert_array_equal(stored.transpose_times(dense), matrix.T @ dense)

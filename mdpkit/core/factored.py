@@ -12,19 +12,10 @@ import scipy.sparse as sp
 
 from mdpkit import limits
 from mdpkit.core.contraction import Contraction
+from mdpkit.core.frames import Axis, project, size_of
 from mdpkit.core.grouping import factorize, number_rows
 from mdpkit.core.products import look_up
-from mdpkit.core.stages import (
-    STOPPED,
-    Axis,
-    Distributions,
-    Stage,
-    csr,
-    deviation_from_one,
-    project,
-    rounding_of,
-    size_of,
-)
+from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
 from mdpkit.core.threads import gather, in_chunks
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
@@ -127,8 +118,12 @@ class FactoredTransitions(Transitions):
     def expect_afterstates(self, values: Floats, possible: bool = False) -> Floats:
         """Return the expectation of `values` by afterstate, of which `expect` picks each pair's."""
         parts = [
-            contraction.pull(look_up(values, states), values[-1], possible=possible)
-            for contraction, states in self.branches
+            contraction.pull(
+                values if is_same else look_up(values, states), values[-1], "", possible
+            )
+            for (contraction, states), is_same in zip(
+                self.branches, self._exits_in_order, strict=True
+            )
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -148,13 +143,14 @@ class FactoredTransitions(Transitions):
         return self._push_afterstates(reached, possible=True) > 0
 
     def restrict(self, pairs: Ints) -> FactoredTransitions:
-        distinct, numbers = factorize(self.afterstates[pairs])
+        distinct, numbers = factorize(self.afterstates.take(pairs))
         branches, renumbered, start = [], [distinct[:0]], 0
-        for (contraction, states), own in by_branch(self.branches, self._starts, distinct):
-            contraction, own = contraction.restrict(own)
-            branches.append(Branch(contraction, states))
+        for branch, own in by_branch(self.branches, self._starts, distinct):
+            if restricted := branch.contraction.restrict(own):
+                branch, own = branch._replace(contraction=restricted), np.arange(len(own))
+            branches.append(branch)
             renumbered.append(own + start)
-            start += size_of(contraction.entry)
+            start += branch.n_afterstates
         afterstates = np.concatenate(renumbered).astype(np.int32).take(numbers)
         return FactoredTransitions(afterstates, tuple(branches or self.branches), self.n_states)
 
@@ -190,6 +186,11 @@ class FactoredTransitions(Transitions):
         matrix = self.rows(np.arange(len(self.afterstates)))
         freeze(matrix.data, matrix.indices, matrix.indptr)
         return matrix
+
+    @cached_property
+    def _exits_in_order(self) -> list[bool]:
+        """By branch, whether the elements of its exit frame are just the states."""
+        return [np.array_equal(b.states, np.arange(self.n_states)) for b in self.branches]
 
     @cached_property
     def _starts(self) -> Ints:

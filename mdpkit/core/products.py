@@ -7,13 +7,12 @@ same order. A process turns to numba once it has lost about as much time as load
 import math
 import sys
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
-from mdpkit.core.stages import Frame, projection, rearrange, size_of, without
-from mdpkit.core.threads import gather, single_threaded
+from mdpkit.core.threads import gather
 from mdpkit.core.types import Csr, Floats, Ints, read_only
 from mdpkit.core.workers import in_parts
 
@@ -27,6 +26,9 @@ _TILE, _LONG_PRODUCT = 400_000, 500_000_000
 """Multiplications for which OpenBLAS starts no thread, and beside which its waiting is short."""
 
 _CACHE_LINE = 8
+
+_LANES = 8
+"""Columns that are multiplied in about the time of one."""
 
 _work_done = 0
 
@@ -56,6 +58,8 @@ def _look_up(values: Floats, indices: Ints, result: Floats, first: int, stop: in
 
 def transposed(tensor: Floats, old: Frame, new: Frame) -> Floats:
     """Return the elements of `rearrange` in order, which are copied only if they have moved."""
+    if old == new:
+        return tensor.ravel()
     moved: Floats = rearrange(tensor, old, new)
     if moved.flags.c_contiguous or len(old) < len(new):
         return moved.ravel()
@@ -94,34 +98,39 @@ def _transposed(
             target[writes[item]] = source[reads[item]]
 
 
-def dense_times(matrix: Floats, dense: Floats) -> Floats:
-    """Return `matrix @ dense`, in tiles that BLAS multiplies on the calling thread.
+def dense_times(matrix: Floats, tensor: Floats) -> Floats:
+    """Return `matrix @ tensor`, of three axes, in tiles that BLAS multiplies on the calling thread.
 
     Its own threads spin while they wait, which makes a product of a millisecond up to a hundred
     times slower as soon as another program, or another of our threads, wants a core.
     """
-    (n_rows, depth), width = matrix.shape, dense.shape[1]
-    if not _TILE < (work := n_rows * depth * width) < _LONG_PRODUCT:
-        return matrix @ dense
+    layers, depth, width = tensor.shape
+    if width == 1 < layers:
+        return dense_times(tensor[..., 0], matrix.T[None]).reshape(layers, -1, 1)
+    n_rows, work = len(matrix), len(matrix) * tensor.size
+    if not _TILE < work < _LONG_PRODUCT * layers:
+        return matrix @ tensor
     columns = min(width, max(_TILE // (n_rows * depth), math.isqrt(_TILE // depth), 8) // 8 * 8)
     rows = min(n_rows, max(_TILE // (depth * columns), 1))
-    result = np.empty((n_rows, width))
+    result = np.empty((layers, n_rows, width))
+    counts = layers, -(-n_rows // rows), -(-width // columns)
+    shared = counts.index(max(counts))
 
     def multiply(first: int, stop: int) -> None:
-        part = slice(first * columns, stop * columns)
-        left, right, out = matrix, dense[:, part], result[:, part]
-        if width == columns:
-            part = slice(first * rows, stop * rows)
-            left, right, out = matrix[part], dense, result[part]
+        parts, step = [slice(None)] * 3, (1, rows, columns)[shared]
+        parts[shared] = slice(first * step, stop * step)
+        left, right, out = matrix[parts[1]], tensor[parts[0], :, parts[2]], result[tuple(parts)]
         for down, height in _whole_and_rest(len(left), rows):
-            for across, length in _whole_and_rest(right.shape[1], columns):
+            for across, length in _whole_and_rest(right.shape[2], columns):
                 lefts = left[down].reshape(-1, height, depth)
-                rights = right[:, across].reshape(depth, -1, 1, length).transpose(1, 2, 0, 3)
-                tiles = out[down, across].reshape(len(lefts), height, -1, length)
-                np.matmul(lefts, rights, out=tiles.transpose(2, 0, 1, 3))
+                count = (across.stop - across.start) // length
+                rights = right[..., across].reshape(-1, depth, count, 1, length)
+                tiles = out[:, down, across].reshape(len(out), len(lefts), height, count, length)
+                np.matmul(
+                    lefts, rights.transpose(0, 2, 3, 1, 4), out=tiles.transpose(0, 3, 1, 2, 4)
+                )
 
-    count = -(-n_rows // rows) if width == columns else -(-width // columns)
-    in_parts(multiply, count, work // min(width, 32))
+    in_parts(multiply, counts[shared], work // min(width, _LANES))
     return result
 
 
@@ -131,105 +140,26 @@ def _whole_and_rest(size: int, step: int) -> list[tuple[slice, int]]:
     return [(slice(0, cut), step)] * (cut > 0) + [(slice(cut, size), size - cut)] * (cut < size)
 
 
-class Panel(NamedTuple):
-    """Some `rows` of a matrix, all of whose nonzeros lie in a range of `columns`."""
+def sparse_times(matrix: Csr, tensor: Floats) -> Floats:
+    """Return `matrix @ tensor[k]` for each `k`, for an array with three axes."""
+    (layers, depth, width), n_rows = tensor.shape, matrix.shape[0]
+    cost = width // _LANES + 1
+    if matrix.format != "csr" or not repays_kernel(work := layers * matrix.nnz * cost):
+        product = matrix @ tensor.transpose(1, 0, 2).reshape(depth, -1)
+        return np.ascontiguousarray(product.reshape(n_rows, layers, width).transpose(1, 0, 2))
+    from mdpkit.core.simd import TILE_COLUMNS, TILE_ROWS, multiply_tiles
 
-    rows: Ints
-    columns: slice
+    down, across = -(-n_rows // TILE_ROWS), -(-width // TILE_COLUMNS)
+    result, indptr = np.empty((layers, n_rows, width)), matrix.indptr
 
-    @property
-    def size(self) -> int:
-        return len(self.rows) * int(self.columns.stop - self.columns.start)
+    def work_before(tile: int) -> int:
+        layer, row = divmod(tile // across, down)
+        return int(layer * matrix.nnz + indptr.item(row * TILE_ROWS)) * cost
 
-
-def envelope(matrix: Csr, count: int) -> list[Panel]:
-    """Divide the rows among `count` panels, each of rows that begin and end at about one column.
-
-    The panels leave out most zeros of a triangular, banded or block diagonal matrix.
-    """
-    rows = np.flatnonzero(np.diff(matrix.indptr))
-    firsts = np.minimum.reduceat(matrix.indices, matrix.indptr[rows])
-    lasts = np.maximum.reduceat(matrix.indices, matrix.indptr[rows])
-    return [
-        Panel(rows[part], slice(firsts[part].min(), lasts[part].max() + 1))
-        for part in np.array_split(np.argsort(firsts + lasts, kind="stable"), count)
-        if len(part)
-    ]
-
-
-class PanelMatrix:
-    """A matrix that is stored as one dense block for each of its `panels`."""
-
-    def __init__(self, matrix: Csr, panels: list[Panel]) -> None:
-        self._shape, self._panels = matrix.shape, panels
-        self._blocks = [matrix[rows][:, columns].toarray() for rows, columns in panels]
-        self._sizes_before = np.cumsum([0, *(panel.size for panel in panels)]).tolist()
-
-    def times(self, dense: Floats) -> Floats:
-        """Return `matrix @ dense`, for an array with two axes."""
-        result, cost = np.zeros((self._shape[0], dense.shape[1])), dense.shape[1] // 32 + 1
-
-        def multiply(first: int, stop: int) -> None:
-            with single_threaded():
-                for k in range(first, stop):
-                    rows, columns = self._panels[k]
-                    result[rows] = dense_times(self._blocks[k], dense[columns])
-
-        work = [size * cost for size in self._sizes_before]
-        in_parts(multiply, len(self._panels), work[-1], work.__getitem__)
-        return result
-
-    def transpose_times(self, dense: Floats) -> Floats:
-        """Return `matrix.T @ dense`, for an array with two axes."""
-        result = np.zeros((self._shape[1], dense.shape[1]))
-        for (rows, columns), block in zip(self._panels, self._blocks, strict=True):
-            result[columns] += dense_times(block.T, dense[rows])
-        return result
-
-
-def sparse_times(matrix: Csr, dense: Floats) -> Floats:
-    """Return `matrix @ dense`, for an array with two axes."""
-    (n_rows, _), width = matrix.shape, dense.shape[1]
-    # The columns of a row are multiplied several to an instruction.
-    cost = width // 8 + 1
-    if not repays_kernel(matrix.nnz * cost):
-        return matrix @ dense  # type: ignore[no-any-return]
-    result, indptr = np.empty((n_rows, width)), matrix.indptr
-    arrays = map(read_only, (indptr, matrix.indices, matrix.data, dense.ravel()))
-    task = partial(run_loop, _sparse_times, True, *arrays, width, result.ravel())
-    in_parts(task, n_rows, matrix.nnz * cost, lambda row: indptr.item(row) * cost)
+    arrays = map(read_only, (indptr, matrix.indices, matrix.data, tensor))
+    task = partial(multiply_tiles, *arrays, result)
+    in_parts(task, layers * down * across, work, work_before if layers * down > 8 else None)
     return result
-
-
-def _sparse_times(
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    dense: Floats,
-    width: int,
-    result: Floats,
-    first: int,
-    stop: int,
-) -> None:
-    for row in range(np.uint32(first), np.uint32(stop)):
-        begin, end = indptr[row], indptr[np.uint32(row + 1)]
-        if width == 1:
-            total = 0.0
-            for entry in range(begin, end):
-                total += data[entry] * dense[indices[entry]]
-            result[row] = total
-            continue
-        sums = result[row * width : (row + 1) * width]
-        sums[:] = 0.0
-        for entry in range(begin, end - 1, 2):
-            p, x = data[entry], dense[indices[entry] * width :]
-            q, y = data[entry + 1], dense[indices[entry + 1] * width :]
-            for column in range(width):
-                sums[column] = sums[column] + p * x[column] + q * y[column]
-        if (end - begin) % 2:
-            p, x = data[end - 1], dense[indices[end - 1] * width :]
-            for column in range(width):
-                sums[column] += p * x[column]
 
 
 def best_pairs(

@@ -10,18 +10,11 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.factored import FactoredTransitions, by_branch
+from mdpkit.core.frames import Frame, project, size_of, strides_of
 from mdpkit.core.grouping import factorize
 from mdpkit.core.outcomes import Outcomes, bisect_rows
 from mdpkit.core.rows import members, offsets_of, sizes_of
-from mdpkit.core.stages import (
-    STOPPED,
-    Distributions,
-    Frame,
-    Stage,
-    project,
-    size_of,
-    strides_of,
-)
+from mdpkit.core.stages import STOPPED, Distributions, Stage
 from mdpkit.core.types import Floats, Ints
 
 _ALL_BITS = 2**64 - 1

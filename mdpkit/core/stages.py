@@ -1,22 +1,23 @@
 """Stages: the factors of a transition matrix, each of which acts on a few axes of a tensor.
 
-Between two stages of a step, all that matters is an element of a *frame*: a product of *axes*, each
-of which numbers the joint values of a few variables. A stage replaces some axes by others, at
-random, and the rest ride along. This is variable elimination in a dynamic Bayesian network.
+Between two stages of a step, all that matters is an element of a frame. A stage replaces some of
+its axes by others, at random, and the rest ride along. This is variable elimination in a dynamic
+Bayesian network.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from mdpkit.core.frames import Frame, project, size_of, without
 from mdpkit.core.grouping import factorize, number_rows
+from mdpkit.core.products import dense_times
 from mdpkit.core.rows import EPSILON, LEAST_PROBABILITY, members, offsets_of, sizes_of
 from mdpkit.core.types import Csr, Floats, Ints
 
@@ -26,70 +27,14 @@ STOPPED = -1
 FAULT = "#fault"
 """An amount that is 1 where a fault is possible, however unlikely, and 0 elsewhere."""
 
+DENSE_TERMS = 64
+"""Terms of a dense product that take as long as one of a product of sparse matrices."""
+
 _SHORT_ROW = 8
 """Any stored row of k entries sums to within 2k epsilons of 1. For short ones that will do."""
 
 _SCALE = LEAST_PROBABILITY**-0.5
 """Times this, no product of two probabilities underflows and no sum of such products overflows."""
-
-
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """One dimension of a frame. Axes are told apart by identity."""
-
-    size: int
-
-
-Frame: TypeAlias = tuple[Axis, ...]
-"""The elements of a frame are numbered in C order."""
-
-
-def shape_of(frame: Frame) -> tuple[int, ...]:
-    return tuple(axis.size for axis in frame)
-
-
-def size_of(frame: Frame) -> int:
-    return math.prod(shape_of(frame))
-
-
-def without(frame: Frame, axes: Frame) -> Frame:
-    return tuple(axis for axis in frame if axis not in axes)
-
-
-def strides_of(frame: Frame) -> dict[Axis, int]:
-    return {axis: size_of(frame[position + 1 :]) for position, axis in enumerate(frame)}
-
-
-def rearrange(tensor: Any, old: Frame, new: Frame) -> Any:
-    """Return a tensor over `old` as one over `new`, which may have more axes, without copying."""
-    order = [old.index(axis) for axis in new if axis in old]
-    moved = tensor.reshape(shape_of(old)).transpose(order)
-    if len(old) == len(new):
-        return moved
-    spaced = moved[tuple(slice(None) if axis in old else None for axis in new)]
-    return np.broadcast_to(spaced, shape_of(new))
-
-
-def projection(old: Frame, new: Frame, start: int = 0) -> Ints:
-    """Return `start` plus the number in `new` of every element of `old`, which has all its axes."""
-    strides, numbers = strides_of(new), np.array([start], np.int32)
-    for axis in reversed(old):
-        own = np.arange(axis.size, dtype=np.int32) * strides.get(axis, 0)
-        numbers = np.add.outer(own, numbers).ravel()
-    return numbers
-
-
-def project(elements: Ints, old: Frame, new: Frame) -> Ints:
-    """Return the numbers in `new` of some elements of `old`, which has all the axes of `new`."""
-    if old == new:
-        return elements
-    if size_of(old) < 4 * len(elements):
-        return projection(old, new).take(elements)
-    strides, numbers = strides_of(old), np.zeros(len(elements), np.int64)
-    for axis in new:
-        numbers *= axis.size
-        numbers += elements // strides[axis] % axis.size
-    return numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +55,14 @@ class Stage:
     rounding: float = 0.0
     amounts: Mapping[str, Floats] = field(default_factory=dict)
     earned: Floats | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.matrix.shape[1]) - 1
 
     @cached_property
     def longest_row(self) -> int:
@@ -192,10 +145,24 @@ class Distributions(NamedTuple):
         else:
             firsts, numbers = number_rows([targets, gains], len(targets))
             elements, gains = targets.take(firsts), gains.take(firsts)
-        step = csr(probabilities * _SCALE, numbers, offsets_of(lengths), len(elements))
-        product = (self.matrix * _SCALE) @ step
-        np.maximum(product.data / _SCALE**2, LEAST_PROBABILITY, out=product.data)
+        step = csr(probabilities, numbers, offsets_of(lengths), len(elements))
+        product = _times(self.matrix, step)
         return Distributions(riders + stage.outputs, elements, product, amounts, gains)
+
+
+def _times(left: Csr, right: Csr) -> Csr:
+    """Return the product of two matrices of probabilities, in which none underflows to 0."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    dense = rows * depth * columns / DENSE_TERMS + rows * depth + (rows + depth) * columns
+    if dense * depth < left.nnz * right.nnz:
+        whole = dense_times(left.toarray() * _SCALE, right.toarray()[None] * _SCALE)[0]
+        is_kept = whole > 0
+        indices = np.broadcast_to(np.arange(columns, dtype=np.int32), whole.shape)[is_kept]
+        product = csr(whole[is_kept], indices, offsets_of(is_kept.sum(axis=1)), columns)
+    else:
+        product = (left * _SCALE) @ (right * _SCALE)
+    np.maximum(product.data / _SCALE**2, LEAST_PROBABILITY, out=product.data)
+    return product
 
 
 def csr(data: Floats, indices: Ints, indptr: Ints, n_columns: int) -> Csr:

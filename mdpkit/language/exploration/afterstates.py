@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.core.frames import Axis
 from mdpkit.core.grouping import Runs, number_rows
-from mdpkit.core.stages import Axis
 from mdpkit.core.threads import in_parallel
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.language import program as core

@@ -12,20 +12,11 @@ from mdpkit import limits
 from mdpkit.core import progress
 from mdpkit.core.contraction import Contraction
 from mdpkit.core.factored import Branch, FactoredTransitions
+from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of
 from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
-from mdpkit.core.stages import (
-    FAULT,
-    Axis,
-    Frame,
-    Stage,
-    project,
-    projection,
-    rearrange,
-    rounding_of,
-    size_of,
-)
+from mdpkit.core.stages import FAULT, rounding_of
 from mdpkit.core.threads import gather, in_chunks, in_parallel
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import LimitError
@@ -140,11 +131,7 @@ class Factored:
     def operator(self, columns: Keys, uses: int = _USES) -> FactoredTransitions:
         """Return the transitions to the states `columns`, which must hold all that can follow."""
         if uses not in self._contracted:
-            contractions = [
-                # What rides from the entry to the exit keeps the order of the pairs.
-                _contraction(stages, tuple(sorted(exit, key=(*entry, *exit).index)), uses)
-                for entry, stages, exit, *_ in self.branches
-            ]
+            contractions = [_contraction(each, each.exit, uses) for each in self.branches]
             self._contracted[uses] = (
                 contractions,
                 gather(self._projection(contractions), self.afterstates),
@@ -174,7 +161,7 @@ class Factored:
             amounts := [name for name in (REWARD, ABSOLUTE_REWARDS, *tallies) if self._has(name)]
         ):
             return None
-        sums = [_contraction(each.stages, (), len(amounts), amounts) for each in self.branches]
+        sums = [_contraction(each, (), len(amounts), amounts) for each in self.branches]
         expected = {name: _expected(sums, name) for name in {REWARD, *amounts}}
         rounding = max(each.reward_rounding for each in self.branches)
         rounding += max(rounding_of(each.stages) for each in sums)
@@ -200,7 +187,7 @@ class Factored:
         """The pairs that can run into a fault of a stage, if there is such a fault."""
         if not self._has(FAULT):
             return None
-        searches = [_contraction(each.stages, (), 1, [FAULT]) for each in self.branches]
+        searches = [_contraction(each, (), 1, [FAULT]) for each in self.branches]
         return gather(
             gather(_expected(searches, FAULT) > 0, self._projection(searches)), self.afterstates
         )
@@ -247,9 +234,9 @@ class Factored:
 
 
 def _contraction(
-    stages: Sequence[Stage], exit: Frame, uses: int, amounts: Sequence[str] = ()
+    staged: Staged, exit: Frame, uses: int, amounts: Sequence[str] = ()
 ) -> Contraction:
-    contraction = Contraction(stages, exit, uses, amounts)
+    contraction = Contraction(staged.stages, exit, uses, amounts, staged.entry)
     if contraction.widest > limits.PAIRS.value:
         raise TooLarge(limits.PAIRS, "between two draws, the model")
     return contraction

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.frames import Axis, Frame, project, size_of
 from mdpkit.core.grouping import number_rows
 from mdpkit.core.rows import offsets_of
-from mdpkit.core.stages import FAULT, Axis, Frame, Stage, csr, deviation_from_one, project, size_of
+from mdpkit.core.stages import FAULT, Stage, csr, deviation_from_one
 from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
 from mdpkit.language import program as core
@@ -111,6 +112,10 @@ class _Stager:
 
     def staged(self) -> Staged:
         goes_on = all(self._add_stage(inputs, nodes) for inputs, nodes in self._groups())
+        # In the order of the state's items, the elements of the exit may be just the states.
+        places = {slot: k for k, slot in enumerate(self._remainder.results)}
+        first = {a: min(places.get(s, len(places)) for s in own) for a, own in self._axes.items()}
+        self._axes = {axis: self._axes[axis] for axis in sorted(first, key=first.__getitem__)}
         exit = tuple(self._axes) if goes_on else ()
         keys = self._next_keys() if goes_on else self._world.space.keys([0])
         return Staged(self._entry, self._stages, exit, keys, self._reward_rounding, self._reruns)
