@@ -185,7 +185,7 @@ class _Fusion:
         own = size_of(self._inputs), size_of(self._outputs), nonzeros
         together = _time([*map(_shape, self.early), own, *map(_shape, self.late)], self._size)
         price = _FUSION_CALL + FUSION * (self._read + nonzeros) + self._arithmetic
-        return (self._apart - together) / price
+        return float((self._apart - together) / price)
 
 
 def _feeds(first: Stage, second: Stage) -> bool:

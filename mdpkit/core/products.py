@@ -154,10 +154,10 @@ def sparse_times(matrix: Csr, tensor: Floats) -> Floats:
 
     def work_before(tile: int) -> int:
         layer, row = divmod(tile // across, down)
-        return int(layer * matrix.nnz + indptr.item(row * TILE_ROWS)) * cost
+        return int((layer * matrix.nnz + indptr.item(row * TILE_ROWS)) * cost)
 
     arrays = map(read_only, (indptr, matrix.indices, matrix.data, tensor))
-    task = partial(multiply_tiles, *arrays, result)
+    task = partial(multiply_tiles, tuple(arrays), result)
     in_parts(task, layers * down * across, work, work_before if layers * down > 8 else None)
     return result
 

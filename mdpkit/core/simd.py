@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from mdpkit.core.jit import kernel
-from mdpkit.core.types import Floats, Ints
+from mdpkit.core.types import Floats
 
 TILE_ROWS, TILE_COLUMNS = 128, 32
 """A tile of the result, whose rows of the matrix and columns of the factor stay in the cache."""
@@ -64,13 +64,12 @@ _row = intrinsic(prefer_literal=True)(_sum_row)
 
 
 @kernel
-def multiply_tiles(
-    indptr: Ints, indices: Ints, data: Floats, dense: Floats, result: Floats, first: int, stop: int
-) -> None:
+def multiply_tiles(factors: tuple[Any, ...], result: Floats, first: int, stop: int) -> None:
     """Fill some tiles of `result[k] = matrix @ dense[k]`, counted in C order.
 
-    The matrix has 32-bit `indices`, and the other two are contiguous with three axes.
+    The `factors` are the matrix's arrays, with 32-bit indices, and `dense`. All are contiguous.
     """
+    indptr, indices, data, dense = factors
     (_, depth, width), n_rows = dense.shape, result.shape[1]
     down, across = -(-n_rows // TILE_ROWS), -(-width // TILE_COLUMNS)
     columns_at, data_at = numba.int64(indices.ctypes.data), numba.int64(data.ctypes.data)
