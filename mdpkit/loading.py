@@ -114,7 +114,7 @@ def _read_plain(
 ) -> PlainModel:
     """Read another tool's file. Each reader is imported only when it is needed."""
     if kind == "umb":
-        from mdpkit.formats.umb import read_umb
+        from mdpkit.formats.umb.reading import read_umb
 
         return read_umb(path)
     if kind == "cassandra":

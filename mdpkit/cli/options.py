@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from mdpkit.core.extras import import_extra
+from mdpkit.core.arguments import import_extra
 from mdpkit.core.files import PICTURES, check_name, claim
 from mdpkit.errors import Diagnostic, MdpError
 

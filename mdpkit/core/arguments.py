@@ -1,10 +1,14 @@
-"""This module checks the plain arguments of public calls. An error calls each by its `name`."""
+"""This module checks what public calls need: their plain arguments, and optional libraries.
+
+An error calls an argument by its `name`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from numbers import Real
 from typing import Any
 
@@ -12,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit.core.types import Floats, Mask
-from mdpkit.errors import MdpError, ModelError, listed
+from mdpkit.errors import Diagnostic, MdpError, ModelError, listed
 
 _WHOLE = int, np.integer
 
@@ -115,3 +119,12 @@ def state_mask(name: str, states: Any, n_states: int) -> Mask:
     mask = np.zeros(n_states, bool)
     mask[chosen.astype(np.intp)] = True
     return mask
+
+
+def import_extra(name: str) -> Any:
+    """Import a library that the extra of its name installs, or say how to install it."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        hint = f"install it with `pip install {name}`"
+        raise MdpError(Diagnostic(f"this needs {name}: {error}", help=hint)) from None

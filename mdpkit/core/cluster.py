@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from mdpkit.core.extras import import_extra
+from mdpkit.core.arguments import import_extra
 from mdpkit.core.workers import check_time
 from mdpkit.errors import Diagnostic, MdpError, listed
 

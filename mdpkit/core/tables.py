@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mdpkit.core.extras import import_extra
+from mdpkit.core.arguments import import_extra
 from mdpkit.core.names import Names
 from mdpkit.core.types import Ints
 

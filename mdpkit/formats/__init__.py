@@ -29,7 +29,7 @@ def export(mdp: MDP, path: str | os.PathLike[str], *, mean_rewards: bool = False
     """
     check_exportable(mdp)
     if check_name(path, *EXPORTS) == ".umb":
-        from mdpkit.formats.umb import write_umb
+        from mdpkit.formats.umb.writing import write_umb
 
         write_umb(mdp, path)
     else:

@@ -386,6 +386,11 @@ def apply(at: Place, function: str, *arguments: Expression) -> Expression:
     return Constant(at, node) if is_constant else node
 
 
+def when(test: Expression, *body: Statement) -> If:
+    """Return the statement that runs `body` where `test` holds."""
+    return If(test.at, (Arm(test, body), Arm(None, ())))
+
+
 def nodes(root: Any) -> Iterator[Any]:
     """Yield each node of a program or a syntax tree once, in the order written."""
     pending, seen = [root], set()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats
 from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.plot.canvas import COLOURS, INK, axes, escape, figure_of, foreground, short_numbers
-from mdpkit.plot.diagram_layout import Boxes, arrange, half_size
 from mdpkit.plot.scenes import Drawable, Scene, scene_of
 
 MAX_STATES, MAX_ARROWS = 30, 120
@@ -35,6 +34,13 @@ _SHARES = np.array(sorted(np.linspace(0.15, 0.8, 27), key=lambda share: abs(shar
 
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _AROUND = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+
+_USUAL_GAP, _MIN_GAP = 1.35, 0.85
+"""The distance between the centres of neighbours, and between the rims of any two nodes."""
+
+_PUSHES = 200
+_LETTER, _LINE = 0.64 / 72, 1.3 / 72
+"""The width of a character and the height of a line, for each point of the font's size."""
 
 
 def diagram(result: Drawable, *, ax: Axes | None = None) -> Axes:
@@ -82,10 +88,10 @@ class _Drawing:
         pairs = np.flatnonzero(~mdp.terminal[self.states]).tolist()
         self.pairs = dict(enumerate(pairs, mdp.n_states))
         texts = _state_texts(scene)
-        radii = np.array([half_size(t, 10).max() + 0.08 for t in texts] + [_DOT] * len(self.pairs))
+        radii = np.array([_half_size(t, 10).max() + 0.08 for t in texts] + [_DOT] * len(self.pairs))
         edges = [(dot, s) for dot, pair in self.pairs.items() for s in self._neighbours(pair)]
-        self.spots = arrange(edges, radii, int(mdp.start.argmax()))
-        self.boxes = Boxes(self.spots, radii)
+        self.spots = _arrange(edges, radii, int(mdp.start.argmax()))
+        self.boxes = _Boxes(self.spots, radii)
         self.circles = [self._circle(state, text) for state, text in enumerate(texts)]
 
     def action(self, dot: int, pair: int) -> None:
@@ -110,7 +116,7 @@ class _Drawing:
             label += f"\ntakes {self.mdp.durations[pair]:.3g}"
         lines = self.spots[self._neighbours(pair)] - self.spots[dot]
         ways = _AROUND[(_AROUND @ lines.T / np.hypot(*lines.T)).max(axis=1).argsort()]
-        half = half_size(label, 9)
+        half = _half_size(label, 9)
         candidates = self.spots[dot] + (1.4 * ways).clip(-1, 1) * (half + _DOT + 0.01)
         self._write(self.boxes.take(candidates, half), label, size=9, style="italic", zorder=5)
 
@@ -142,7 +148,7 @@ class _Drawing:
         if text:
             span = self.spots[target] - tail
             arc = tail + _SHARES * (span + 2 * (1 - _SHARES) * bend * np.array([span[1], -span[0]]))
-            spot = self.boxes.take(arc, half_size(text, 8))
+            spot = self.boxes.take(arc, _half_size(text, 8))
             backing = _LABEL_BOX | {"facecolor": figure_of(self.ax).get_facecolor()}
             self._write(spot, text, size=8, zorder=5, bbox=backing)
 
@@ -179,3 +185,60 @@ def _outcomes(mdp: MDP, pair: int) -> Iterator[tuple[int, str]]:
 def _bend(tail: Floats, head: Floats, avoided: Floats, amount: float) -> float:
     """Return the curvature that makes an arrow bow away from the point `avoided`."""
     return amount if np.linalg.det([head - tail, avoided - tail]) > 0 else -amount
+
+
+def _arrange(edges: Iterable[tuple[int, int]], radii: Floats, start: int) -> Floats:
+    """Return (nodes, 2) centres for discs of these radii, spread across, with `start` at left."""
+    import networkx as nx
+
+    if len(radii) == 1:
+        return np.zeros((1, 2))
+    graph: nx.Graph[int] = nx.empty_graph(len(radii))
+    graph.add_edges_from(edges)
+    hops = dict(nx.shortest_path_length(graph))
+    apart = 1 + max(max(row.values()) for row in hops.values())
+    distances = {a: {b: hops[a].get(b, apart) for b in graph} for a in graph}
+    points = np.array(list(nx.kamada_kawai_layout(graph, dist=distances).values()))
+    points = points @ np.linalg.svd(points)[2].T
+    points *= _USUAL_GAP / np.median(_distances(points).min(axis=1))
+    points *= -1 if points[start, 0] > 0 else 1
+    return _pushed_apart(points, radii[:, None] + radii + _MIN_GAP)
+
+
+def _distances(points: Floats) -> Floats:
+    distances: Floats = np.linalg.norm(points[:, None] - points, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return distances
+
+
+def _pushed_apart(points: Floats, least: Floats) -> Floats:
+    for _ in range(_PUSHES):
+        pushes = (least / _distances(points).clip(min=1e-9) - 1).clip(min=0)
+        points = points + 0.3 * (pushes[..., None] * (points[:, None] - points)).sum(axis=1)
+    return points
+
+
+def _half_size(text: str, size: float) -> Floats:
+    """Return about half the width and height of a text in a font of `size` points."""
+    lines = text.split("\n")
+    return np.array([max(map(len, lines)) * _LETTER * size / 2, len(lines) * _LINE * size / 2])
+
+
+class _Boxes:
+    """The boxes that are taken so far, each as its centre and half its sides."""
+
+    def __init__(self, centres: Floats, radii: Floats) -> None:
+        self._centres, self._halves = centres, np.column_stack([radii, radii])
+
+    def take(self, candidates: Floats, half: Floats) -> Floats:
+        """Place a box at the first of the candidate centres that cover least, and return it."""
+        shared = self._halves + half - abs(candidates[:, None] - self._centres)
+        centre: Floats = candidates[shared.clip(min=0).prod(axis=2).sum(axis=1).argmin()]
+        self._centres = np.vstack([self._centres, centre])
+        self._halves = np.vstack([self._halves, half])
+        return centre
+
+    def corners(self) -> tuple[Floats, Floats]:
+        """Return the lower left and the upper right of all that is taken."""
+        lows, highs = self._centres - self._halves, self._centres + self._halves
+        return lows.min(axis=0), highs.max(axis=0)

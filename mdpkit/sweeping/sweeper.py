@@ -191,32 +191,23 @@ def _in_order(
     """Submit the points, and yield their results in order.
 
     `pending` holds those that were not yet yielded, so that the caller can keep them after Ctrl-C.
+    A lost worker or scheduler fails its own points, and no others.
     """
     while True:
         for point in islice(points, _MAX_PENDING - len(pending)):
-            pending.append((point, _submit(executor, solver, point)))
+            try:
+                future = executor.submit(solver, point)
+            except Exception as refusal:
+                (future := Future()).set_exception(refusal)
+            pending.append((point, future))
         if not pending:
             return
-        solved = _outcome(executor, *pending[0])
+        point, future = pending[0]
+        try:
+            solved = executor.result(future)
+        except Exception as error:
+            if isinstance(error, MdpError) and not isinstance(error, ClusterError):
+                raise
+            solved = _with_error(replace(point, is_lost=True), error)
         pending.popleft()
         yield solved
-
-
-def _submit(executor: Watched, solver: _PointSolver, point: Point) -> Future[PointResult]:
-    """Submit a point. If the executor refuses it, return a future that has failed."""
-    try:
-        return executor.submit(solver, point)
-    except Exception as error:
-        refusal: Future[PointResult] = Future()
-        refusal.set_exception(error)
-        return refusal
-
-
-def _outcome(executor: Watched, point: Point, future: Future[PointResult]) -> PointResult:
-    """Wait for a point. A lost worker or scheduler fails its own points, and no others."""
-    try:
-        return executor.result(future)
-    except Exception as error:
-        if isinstance(error, MdpError) and not isinstance(error, ClusterError):
-            raise
-        return _with_error(replace(point, is_lost=True), error)

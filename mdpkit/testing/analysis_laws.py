@@ -12,14 +12,14 @@ from mdpkit.core.objectives import Arrival, Average, Constraint, Discounted, Hor
 from mdpkit.core.results import Solution
 from mdpkit.core.rows import owners
 from mdpkit.solvers import evaluate, solve
-from mdpkit.testing.assertions import (
+from mdpkit.testing.invariants import (
     Violation,
     assert_at_most,
     assert_close,
     assert_no_better,
+    invariant,
     rounding,
 )
-from mdpkit.testing.invariants import invariant
 
 _TOL = 1e-6
 """The accuracy of a total, and of a distribution."""

@@ -19,8 +19,7 @@ from mdpkit.core.types import Floats
 from mdpkit.errors import MdpError, SolveError
 from mdpkit.solvers import evaluate, solve
 from mdpkit.testing import analysis_laws, model_laws, solution_laws
-from mdpkit.testing.assertions import Violation, assert_close
-from mdpkit.testing.invariants import Invariant, has_no_limit
+from mdpkit.testing.invariants import Invariant, Violation, assert_close, has_no_limit
 from mdpkit.testing.isolation import TimedOut, call_in_thread, search
 from mdpkit.testing.strategies import mdps
 
@@ -106,7 +105,7 @@ def check_solver(
         raise MdpError(f"expected a function that takes an MDP, not {solver!r}")
     tol, failures = real_number("tol", tol), list[tuple[MDP, Exception]]()
     if time_limit is not None:
-        solver = partial(_within, real_number("time_limit", time_limit), solver)
+        solver = partial(call_in_thread, real_number("time_limit", time_limit), solver)
 
     def fails(mdp: MDP) -> bool:
         # Each step of shrinking a model on which the solver hangs would take the whole time limit.
@@ -126,15 +125,12 @@ def check_solver(
         return
     mdp, error = failures[-1]
     if isinstance(error, Violation):
-        raise AssertionError(f"{error}\n\n{mdp}\n{_hint(mdp)}")
+        hint = "Here `mdp.rewards` are costs. If the solver only maximizes, pass minimize=False."
+        raise AssertionError(f"{error}\n\n{mdp}\n" + f"\n{hint}\n" * mdp.objective.minimize)
     if isinstance(error, TimedOut):
         message = f"the solver did not return within time_limit={time_limit:g} s; it was {error}"
         raise AssertionError(f"{message}\n\n{mdp}\n")
     raise AssertionError(f"the solver raised {error!r}\n\n{mdp}\n") from error
-
-
-def _within(seconds: float, solver: Callable[[MDP], Any], mdp: MDP) -> Any:
-    return call_in_thread(partial(solver, mdp), seconds)
 
 
 def _failure(solver: Callable[[MDP], Any], mdp: MDP, tol: float) -> Exception | None:
@@ -150,11 +146,6 @@ def _failure(solver: Callable[[MDP], Any], mdp: MDP, tol: float) -> Exception | 
     except Exception as error:
         return error
     return None
-
-
-def _hint(mdp: MDP) -> str:
-    hint = "\nHere `mdp.rewards` are costs. If the solver only maximizes, pass minimize=False.\n"
-    return hint * mdp.objective.minimize
 
 
 def _optimum(mdp: MDP, tol: float) -> Solution:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
@@ -40,7 +40,7 @@ def search(strategy: SearchStrategy[T], fails: Callable[[T], bool], count: int, 
     """
     if hypothesis.currently_in_test_context():
         # Hypothesis refuses to nest tests, and knows of a running one only in its own thread.
-        call_in_thread(partial(search, strategy, fails, count, seed), None)
+        call_in_thread(math.inf, search, strategy, fails, count, seed)
         return
 
     @hypothesis.seed(seed)
@@ -66,19 +66,18 @@ def search(strategy: SearchStrategy[T], fails: Callable[[T], bool], count: int, 
         test()
 
 
-def call_in_thread(function: Callable[[], T], seconds: float | None) -> T:
+def call_in_thread(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
     """Return what `function` does, or raise what it raises, from a thread of its own.
 
     Raises:
         TimedOut: It ran for more than `seconds`, not counting the time in which numba compiled. It
             is stopped at its next line of Python.
     """
-    outcome, thread = start_daemon(function)
+    outcome, thread = start_daemon(partial(function, *arguments))
     try:
-        left = math.inf if seconds is None else seconds
-        while left > 0 and not outcome.done():
-            thread.join(min(left, _TICK))
-            left -= 0 if _is_compiling() else _TICK
+        while seconds > 0 and not outcome.done():
+            thread.join(min(seconds, _TICK))
+            seconds -= 0 if _is_compiling() else _TICK
         if not outcome.done() and (frame := sys._current_frames().get(thread.ident or 0)):
             place = traceback.extract_stack(frame, 1)[0]
             raise TimedOut(f"in {place.name}, at {place.filename}:{place.lineno}")

@@ -17,9 +17,15 @@ from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import SUM_TOLERANCE, owners
 from mdpkit.core.types import Csr, Floats, Ints
 from mdpkit.learning import DynaQ, learn
-from mdpkit.testing.assertions import Violation, assert_at_most, assert_close, rounding
 from mdpkit.testing.bellman import Bellman
-from mdpkit.testing.invariants import has_matrix, invariant
+from mdpkit.testing.invariants import (
+    Violation,
+    assert_at_most,
+    assert_close,
+    has_matrix,
+    invariant,
+    rounding,
+)
 
 _DRAWS = 1000
 _SAMPLING_ERROR = math.sqrt(math.log(2 / 1e-15) / (2 * _DRAWS))

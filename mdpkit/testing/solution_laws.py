@@ -17,9 +17,14 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.errors import SolveError
 from mdpkit.solvers import evaluate, solve
 from mdpkit.solvers.api import methods_for
-from mdpkit.testing.assertions import assert_close, assert_no_better, rounding
 from mdpkit.testing.bellman import Bellman
-from mdpkit.testing.invariants import has_no_limit, invariant
+from mdpkit.testing.invariants import (
+    assert_close,
+    assert_no_better,
+    has_no_limit,
+    invariant,
+    rounding,
+)
 from mdpkit.testing.model_laws import random_values
 
 _TOL = 1e-6

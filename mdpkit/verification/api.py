@@ -20,9 +20,8 @@ from mdpkit.testing import INVARIANTS
 from mdpkit.testing.invariants import has_no_limit
 from mdpkit.verification import explanations
 from mdpkit.verification.checks import Check, Example, InvariantCheck, PropertyCheck, Soundness
-from mdpkit.verification.ranges import Ranges, Setting, bounds
+from mdpkit.verification.ranges import Ranges, Setting, bounds, shrink
 from mdpkit.verification.report import Evidence, Failure, Refuted, Report, Tally, describe_setting
-from mdpkit.verification.shrinking import shrink
 from mdpkit.verification.solved import with_objective
 
 _WORK_ON_TIES = 300_000

@@ -8,8 +8,7 @@ from typing import Any
 from mdpkit.errors import Diagnostic, LimitError, SolveError
 from mdpkit.language import Model
 from mdpkit.language import program as core
-from mdpkit.testing.assertions import Violation
-from mdpkit.testing.invariants import Invariant
+from mdpkit.testing.invariants import Invariant, Violation
 from mdpkit.verification import explanations
 from mdpkit.verification.exact.claims import ExactClaims
 from mdpkit.verification.properties import Cases

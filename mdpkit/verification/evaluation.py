@@ -25,8 +25,7 @@ from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.values import Lists, Value, column, is_list, item_rows, spread
 from mdpkit.language.lowering.liveness import reads
 from mdpkit.verification import queries
-from mdpkit.verification.arithmetic import COMPARISONS, Arithmetic
-from mdpkit.verification.intervals import Interval, as_interval
+from mdpkit.verification.intervals import COMPARISONS, Arithmetic, Interval, as_interval
 from mdpkit.verification.solved import SolvedModel
 
 FALSE, MISSING, TRUE = 0, 1, 2

@@ -16,10 +16,9 @@ from mdpkit.language import program as core
 from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.values import to_python
 from mdpkit.verification import queries
-from mdpkit.verification.arithmetic import COMPARISONS, Arithmetic
 from mdpkit.verification.evaluation import MISSING, TRUE, Evaluator, Operand
 from mdpkit.verification.exact.claims import ExactClaims
-from mdpkit.verification.intervals import Interval, as_interval
+from mdpkit.verification.intervals import COMPARISONS, Arithmetic, Interval, as_interval
 from mdpkit.verification.properties import Cases
 from mdpkit.verification.report import Evidence, Tally
 from mdpkit.verification.solved import SolvedModel

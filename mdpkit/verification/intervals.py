@@ -1,6 +1,8 @@
-"""This module does interval arithmetic for the language's continuous functions, over columns.
+"""This module does interval arithmetic for the language's functions, over columns.
 
-Each result holds the exact one for every point of its arguments, rounding included.
+Each result holds the exact one for every point of its arguments, rounding included. A comparison
+gives an interval of bools: `lower` where it surely holds, `upper` where it may. Comparisons and
+rounding jump, so they have a sound version and a lenient one.
 """
 
 from __future__ import annotations
@@ -8,14 +10,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from mdpkit.core.rows import EPSILON
-from mdpkit.language.evaluation import arithmetic
+from mdpkit.language.evaluation import arithmetic, lists
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.values import Lists, Value, column, is_list, item_rows, spread, take
 
@@ -23,6 +25,8 @@ DECIMAL_ERROR = 1e-9
 """How far a real may be, relatively, from the decimals or the formula that it was made from."""
 
 _DOUBLES = np.finfo(np.float64)
+
+COMPARISONS = ("<", ">", "<=", ">=", "==", "!=", "between", "close", "in")
 
 
 @dataclass(frozen=True)
@@ -176,3 +180,115 @@ def list_product(size: int, *arguments: Interval) -> Interval:
     for k in range(lengths.max()):
         result = multiply(result, padded.take(np.where(k < lengths, starts + k, -1)))
     return result
+
+
+class Arithmetic:
+    """Sound interval arithmetic: a result covers every point of its arguments.
+
+    Attributes:
+        of_numbers: The functions of integers and reals.
+        of_lists: The functions of lists, each of which takes the number of rows first.
+    """
+
+    is_lenient = False
+
+    def __init__(self) -> None:
+        self.of_numbers: dict[str, Callable[..., Interval]] = {
+            "<": self._less,
+            ">": lambda x, y: self._less(y, x),
+            "<=": self._at_most,
+            ">=": lambda x, y: self._at_most(y, x),
+            "==": self._equal,
+            "!=": lambda x, y: _not(self._equal(x, y)),
+            "between": self._between,
+            "close": lambda x, y, most: self._at_most(absolute(add(x, negate(y))), most),
+            "+": add,
+            "neg": negate,
+            "*": multiply,
+            "/": divide,
+            "//": self._floor_divide,
+            "%": lambda x, y: add(x, negate(multiply(y, self._floor_divide(x, y)))),
+            "**": power,
+            "abs": absolute,
+            "clamp": clamp,
+            "floor": lambda x: self._at_jump(x).map(np.floor),
+            "ceil": lambda x: self._at_jump(x).map(np.ceil),
+            "round": self._round,
+            "sqrt": partial(of_positive, np.sqrt),
+            "exp": partial(by_corners, np.exp),
+            "log": log,
+        }
+        self.of_lists: dict[str, Callable[..., Interval]] = {
+            "list": lambda size, *items: list_of(*items),
+            "in": self._contains,
+            "min": reduction(lists.least),
+            "max": reduction(lists.greatest),
+            "any": reduction(lists.some, self.truth),
+            "all": reduction(lists.every, self.truth),
+            "sum": list_sum,
+            "prod": list_product,
+        }
+
+    def truth(self, x: Interval) -> Interval:
+        """Return whether `x` counts as true, as any number but 0 does."""
+        if not x.is_numeric or x.lower.dtype.kind == "b":
+            return x.map(arithmetic.truth)
+        return _not(self._equal(x, as_interval(np.int64(0))))
+
+    def _less(self, x: Interval, y: Interval) -> Interval:
+        return Interval(x.upper < y.lower, x.lower < y.upper)
+
+    def _at_jump(self, x: Interval, offset: float = 0.0) -> Interval:
+        """Return the argument of a step function, which jumps at each integer plus `offset`."""
+        return x
+
+    def _at_most(self, x: Interval, y: Interval) -> Interval:
+        return _not(self._less(y, x))
+
+    def _between(self, x: Interval, low: Interval, high: Interval) -> Interval:
+        above, below = self._at_most(low, x), self._at_most(x, high)
+        return Interval(above.lower & below.lower, above.upper & below.upper)
+
+    def _equal(self, x: Interval, y: Interval) -> Interval:
+        return self._between(x, y, y)
+
+    def _contains(self, size: int, x: Interval, members: Interval) -> Interval:
+        lengths, items = items_of(size, (members,))
+        found = self._equal(x.take(item_rows(lengths)), items)
+        return found.map(lambda end: lists.some(size, Lists.packed(end, lengths)))
+
+    def _floor_divide(self, x: Interval, y: Interval) -> Interval:
+        are_integers = "f" not in (x.lower.dtype.kind, y.lower.dtype.kind)
+        if are_integers and not np.any(has_zero(y)):
+            return by_corners(operator.floordiv, x, y)
+        return self._at_jump(divide(x, y)).map(np.floor)
+
+    def _round(self, x: Interval, digits: Interval | None = None) -> Interval:
+        if digits is None:
+            return self._at_jump(x, 0.5).map(np.rint)
+        scale = by_corners(lambda end: 10.0**end, digits)
+        return divide(self._round(multiply(x, scale)), scale)
+
+
+class LenientArithmetic(Arithmetic):
+    """Arithmetic in which two numbers are equal if the error bounds cannot tell them apart.
+
+    So `a <= b` holds at such a tie and `a < b` does not. An unbounded interval ties with nothing.
+    """
+
+    is_lenient = True
+
+    def _less(self, x: Interval, y: Interval) -> Interval:
+        less = super()._less(x, y)
+        is_bounded = np.isfinite(x.upper - x.lower) & np.isfinite(y.upper - y.lower)
+        return Interval(less.lower, less.lower | (less.upper & ~is_bounded))
+
+    def _at_jump(self, x: Interval, offset: float = 0.0) -> Interval:
+        if x.lower.dtype.kind != "f":
+            return x
+        first, last = np.ceil(x.lower - offset), np.floor(x.upper - offset)
+        return x.map(lambda end: np.where(first == last, first + offset, end)[()])
+
+
+def _not(holds: Interval) -> Interval:
+    return Interval(~holds.upper, ~holds.lower)

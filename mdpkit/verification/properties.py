@@ -11,10 +11,9 @@ from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.rows import Rows
 from mdpkit.language.lowering.liveness import reads
-from mdpkit.verification.arithmetic import Arithmetic, LenientArithmetic
 from mdpkit.verification.evaluation import FALSE, MISSING, TRUE, Evaluator, always
 from mdpkit.verification.exact.claims import ExactClaims
-from mdpkit.verification.intervals import Interval
+from mdpkit.verification.intervals import Arithmetic, Interval, LenientArithmetic
 from mdpkit.verification.queries import STATE
 from mdpkit.verification.report import Tally
 from mdpkit.verification.solved import SolvedModel

@@ -38,7 +38,8 @@ def answer(
             hint = "ask about `start_value`, or about `under(optimal, ...)`"
             raise Fault(message, query.term, help=hint)
         if query.term in ("q", "optimal"):
-            pairs = other.pairs(states, _codes(other, query, take(arguments, index), len(index)))
+            codes = _codes(other, query, take(arguments, index), len(index))
+            pairs = other.pair_index.find(states, codes)
             found, missing[index] = _of_pairs(other, query.term, states, pairs)
         else:
             found, missing[index] = _by_state(other, query.term).take(states), False

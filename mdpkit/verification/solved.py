@@ -198,16 +198,12 @@ class SolvedModel:
         return found
 
     @cached_property
-    def _pair_index(self) -> PairIndex:
+    def pair_index(self) -> PairIndex:
         return PairIndex(owners(self.mdp.offsets), self.mdp.names)
 
     def code(self, action: str, arguments: Sequence[Any]) -> int:
         """Return the code of an action's label, or -1. Its reals may be off by rounding."""
         return self.mdp.names.label_index.find(spell(action, arguments))
-
-    def pairs(self, states: Ints, codes: Ints) -> Ints:
-        """Return the pair of each state and action code, or -1 if the state has no such action."""
-        return self._pair_index.find(states, codes)
 
     @cached_property
     def _rewards_taken(self) -> Floats:

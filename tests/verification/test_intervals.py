@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from mdpkit.language.evaluation import budget
-from mdpkit.verification.arithmetic import Arithmetic
-from mdpkit.verification.intervals import Interval
+from mdpkit.verification.intervals import Arithmetic, Interval
 
 OF_NUMBERS, OF_LISTS = Arithmetic().of_numbers, Arithmetic().of_lists
 

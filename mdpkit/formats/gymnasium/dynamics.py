@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,10 +25,12 @@ _MOST_TABULATED = 50_000_000
 
 
 class EnvironmentDynamics:
-    """One world of a model. Pair `i` is the environment's action `actions[i]`, of `n_actions`."""
+    """One world of a model. Pair `i` is the environment's action `labels[actions[i]]`."""
 
-    def __init__(self, mdp: MDP, actions: Ints, n_actions: int) -> None:
-        self.mdp, self.actions, self.n_actions = mdp, actions, n_actions
+    def __init__(self, labels: Sequence[str], mdp: MDP, own: ActionIndex) -> None:
+        number_of = {label: number for number, label in enumerate(labels)}
+        self.actions: Ints = np.array([number_of[label] for label in own.labels])[own.codes]
+        self.mdp, self.n_actions = mdp, len(labels)
         self.objective, self.sign, self.ends = mdp.objective, mdp.objective.sign, mdp.ends
         self.horizon = mdp.objective.steps
         self._starts = np.flatnonzero(mdp.start)
@@ -137,27 +139,6 @@ class EnvironmentDynamics:
     def _cell(self, state: int) -> Any:
         """Return the agent's row and column as an index, which is empty at `end`."""
         return tuple(self.mdp.state(state).values())[:2] or []
-
-
-class Timeline:
-    """The worlds of a model, with one list of `labels` for the actions of them all."""
-
-    def __init__(self, mdp: MDP) -> None:
-        by_begin = {0: mdp} | {change.steps: change.world for change in mdp.changes}
-        self._begins = sorted(by_begin)
-        actions = {begin: ActionIndex.of(by_begin[begin]) for begin in self._begins}
-        self.labels = tuple(dict.fromkeys(a for each in actions.values() for a in each.labels))
-        number_of = {label: number for number, label in enumerate(self.labels)}
-        self.worlds = [
-            EnvironmentDynamics(
-                by_begin[begin], np.array([number_of[a] for a in own])[codes], len(number_of)
-            )
-            for begin, (own, codes) in actions.items()
-        ]
-
-    def after(self, steps: int) -> EnvironmentDynamics:
-        """Return the world once `steps` steps have been taken."""
-        return self.worlds[bisect_right(self._begins, steps) - 1]
 
 
 def _with_thin_walls(cells: NDArray[np.str_], right: Any, below: Any) -> NDArray[np.str_]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
@@ -19,8 +20,8 @@ from mdpkit.core.results import Solution
 from mdpkit.core.samples import check_steps_suffice
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import MdpError
-from mdpkit.formats.common import check_exportable
-from mdpkit.formats.gymnasium.dynamics import NOT_ALLOWED, Timeline
+from mdpkit.formats.common import ActionIndex, check_exportable
+from mdpkit.formats.gymnasium.dynamics import NOT_ALLOWED, EnvironmentDynamics
 
 ID = "mdpkit/MDP-v0"
 
@@ -41,9 +42,19 @@ class _BaseEnvironment:
         self.spec: Any = replace(
             gymnasium.spec(ID), kwargs={"mdp": mdp, "render_mode": render_mode}
         )
-        self._timeline = Timeline(mdp)
-        self._world, self._steps = self._timeline.after(0), 0
-        self.action_labels = self._timeline.labels
+        # One list of actions serves every world that the model changes into.
+        changes = {change.steps: change.world for change in mdp.changes}
+        self._begins, worlds = zip(*sorted(({0: mdp} | changes).items()), strict=True)
+        indices = list(map(ActionIndex.of, worlds))
+        self.action_labels = tuple(dict.fromkeys(a for index in indices for a in index.labels))
+        self._worlds = list(map(partial(EnvironmentDynamics, self.action_labels), worlds, indices))
+        self._count_steps(0)
+        self._state: Any = None
+        """The current state; in a vector environment, that of each copy."""
+
+    def action_masks(self) -> NDArray[np.int8]:
+        """Return 1 for each action that the current state allows, with a row for each copy."""
+        return self._world.masks(self._current())
 
     def policy(self, solution: Solution) -> Ints:
         """Return, by observation, the environment's action that `solution` takes.
@@ -61,13 +72,18 @@ class _BaseEnvironment:
         """
         if not isinstance(solution, Solution):
             raise MdpError(f"expected a solution, as `solve` gives, not {type(solution).__name__}")
-        for world in self._timeline.worlds:
+        for world in self._worlds:
             if world.mdp.has_same_pairs(solution.mdp):
                 return np.asarray(world.actions[world.mdp.offsets[:-1] + solution.policy])
         raise MdpError("this solution is of a model with other states or actions")
 
+    def _current(self) -> Any:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("call `reset` first")
+        return self._state
+
     def _count_steps(self, steps: int) -> None:
-        self._steps, self._world = steps, self._timeline.after(steps)
+        self._steps, self._world = steps, self._worlds[bisect_right(self._begins, steps) - 1]
 
     def _frame(self, state: int) -> Any:
         if self.render_mode == "rgb_array":
@@ -94,7 +110,6 @@ class Environment(_BaseEnvironment, gymnasium.Env[int, int]):
         self.initial_state_distrib = mdp.start
         self.observation_space = spaces.Discrete(mdp.n_states)  # type: ignore[assignment]
         self.action_space = spaces.Discrete(len(self.action_labels))  # type: ignore[assignment]
-        self._state: int | None = None
         self._stage = 0
 
     def reset(
@@ -137,14 +152,10 @@ class Environment(_BaseEnvironment, gymnasium.Env[int, int]):
         info = {"action_mask": self.action_masks(), "allowed": allowed}
         return state, reward, ended, truncated, info
 
-    def action_masks(self) -> NDArray[np.int8]:
-        """Return, by action, 1 if the current state allows it."""
-        return self._world.masks(self._current())
-
     @cached_property
     def P(self) -> dict[int, dict[int, list[tuple[float, int, float, bool]]]]:
         """The table of the first world, as Gymnasium's own small environments have it."""
-        world, actions = self._timeline.after(0), range(len(self.action_labels))
+        world, actions = self._worlds[0], range(len(self.action_labels))
         return {
             state: {action: world.listing(state, action) for action in actions}
             for state in range(self.mdp.n_states)
@@ -153,11 +164,6 @@ class Environment(_BaseEnvironment, gymnasium.Env[int, int]):
     def render(self) -> Any:
         """Return or print the current state, as `render_mode` says."""
         return self._frame(self._current()) if self.render_mode else None
-
-    def _current(self) -> int:
-        if self._state is None:
-            raise gymnasium.error.ResetNeeded("call `reset` first")
-        return self._state
 
 
 class VectorEnvironment(_BaseEnvironment, VectorEnv[Any, Any, Any]):
@@ -175,7 +181,6 @@ class VectorEnvironment(_BaseEnvironment, VectorEnv[Any, Any, Any]):
         self.single_action_space = spaces.Discrete(len(self.action_labels))
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._states: Ints | None = None
         self._stages = np.zeros(self.num_envs, np.int64)
         self._is_over = np.zeros(self.num_envs, bool)
 
@@ -187,7 +192,7 @@ class VectorEnvironment(_BaseEnvironment, VectorEnv[Any, Any, Any]):
             raise MdpError("this environment resets all its copies together, without `reset_mask`")
         super().reset(seed=seed)
         self._count_steps(self._steps if seed is None else 0)
-        self._states = self._world.start(self.np_random.random(self.num_envs))
+        self._state = self._world.start(self.np_random.random(self.num_envs))
         self._stages[:], self._is_over[:] = 0, False
         return self._observe()
 
@@ -212,14 +217,10 @@ class VectorEnvironment(_BaseEnvironment, VectorEnv[Any, Any, Any]):
         anew, has_stepped = np.flatnonzero(self._is_over), ~self._is_over
         states[anew], rewards[anew], self._stages[anew] = self._world.start(uniforms[anew]), 0, 0
         ended[anew] = truncated[anew] = False
-        self._states, self._is_over = states, ended | truncated
+        self._state, self._is_over = states, ended | truncated
         observations, info = self._observe()
         info |= {"allowed": allowed & has_stepped, "_allowed": has_stepped}
         return observations, rewards, ended, truncated, info
-
-    def action_masks(self) -> NDArray[np.int8]:
-        """Return, by copy and action, 1 if the copy's state allows the action."""
-        return self._world.masks(self._current())
 
     def render(self) -> Any:
         """Return or print each copy's state, as `render_mode` says."""
@@ -240,8 +241,3 @@ class VectorEnvironment(_BaseEnvironment, VectorEnv[Any, Any, Any]):
             if not 0 <= extreme < len(self.action_labels):
                 raise self._bad_action(extreme)
         return given.astype(np.int64, copy=False)
-
-    def _current(self) -> Ints:
-        if self._states is None:
-            raise gymnasium.error.ResetNeeded("call `reset` first")
-        return self._states

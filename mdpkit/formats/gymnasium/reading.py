@@ -31,8 +31,24 @@ _FORM = (
 _OUTCOME = np.dtype([("probability", "f8"), ("next", "f8"), ("reward", "f8"), ("ends", "?")])
 
 
-def read_environment(env: Any, objective: Objective, start: Any) -> MDP:
-    """Return the model in the table of an environment, or in a bare table."""
+def from_gymnasium(env: Any, *, objective: Objective, start: Any = None) -> MDP:
+    """Return the model in an environment's table `P`, with the same state and action numbers.
+
+    A step that is `terminated` leads to one more state, `end`, unless its next state is over
+    anyway. A time limit is no part of the model.
+
+    Args:
+        env: An environment, or a bare table, in which `P[state][action]` lists each outcome as
+            (probability, next state, reward, terminated).
+        objective: What to optimize.
+        start: As for `MDP.from_arrays`. By default it is the environment's.
+
+    Returns:
+        The model. A solution's `policy[observation]` is an action for the environment.
+
+    Raises:
+        ModelError: There is no such table, or it may not describe what the environment does.
+    """
     check_objective(objective)
     core = SimpleNamespace(P=env) if isinstance(env, Mapping | list) else fidelity.unwrapped(env)
     n_states, n_actions = _sizes(core)

@@ -21,7 +21,7 @@ import numpy as np
 from mdpkit.core import progress
 from mdpkit.errors import Diagnostic, MdpError, ModelError
 from mdpkit.formats.common import PlainModel
-from mdpkit.formats.umb import read_umb
+from mdpkit.formats.umb.reading import read_umb
 
 _BUILDER = Path(__file__).with_name("builder.py")
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,25 +49,24 @@ def write_csv(path: str | os.PathLike[str], columns: Mapping[str, NDArray[Any]])
     shapes = {as_array(title, cells).shape for title, cells in columns.items()}
     if len(shapes) > 1 or len(shapes.pop()) != 1:
         raise MdpError("the columns must be arrays of one dimension and one length")
-    write_pieces(path, csv_pieces(columns))
+    write_columns(path, columns)
 
 
-def write_pieces(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
-    """Write a text as UTF-8, replacing the file only once all of it is there."""
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(pieces)
-
-
-def csv_pieces(columns: Mapping[str, NDArray[Any] | CodedColumn]) -> Iterator[str]:
-    """Yield the text of the file, many lines at a time."""
-    yield ",".join(map(_cell, columns)) + "\n"
+def write_columns(
+    path: str | os.PathLike[str],
+    columns: Mapping[str, NDArray[Any] | CodedColumn],
+    check_length: Callable[[int], None] = lambda _: None,
+) -> None:
+    """Write many lines at a time. `check_length` may refuse the number of characters so far."""
     ends = [*"," * (len(columns) - 1), "\n"]
     batches = [_batches(column, end) for column, end in zip(columns.values(), ends, strict=True)]
-    for cells in zip(*batches, strict=True):
-        row_by_row = [""] * sum(map(len, cells))
-        for k, column in enumerate(cells):
-            row_by_row[k :: len(cells)] = column
-        yield "".join(row_by_row)
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        length = file.write(",".join(map(_cell, columns)) + "\n")
+        for cells in zip(*batches, strict=True):
+            row_by_row = [""] * sum(map(len, cells))
+            for k, column in enumerate(cells):
+                row_by_row[k :: len(cells)] = column
+            check_length(length := length + file.write("".join(row_by_row)))
 
 
 def _batches(column: NDArray[Any] | CodedColumn, end: str) -> Iterator[list[str]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -18,7 +17,7 @@ from mdpkit.core.names import END, NO_ACTION, describe_value
 from mdpkit.core.rows import owners
 from mdpkit.core.tables import Columns, state_columns
 from mdpkit.formats.common import ActionIndex, check_exportable, named_amounts, net_name
-from mdpkit.formats.tables.csv_output import CodedColumn, csv_pieces, write_pieces
+from mdpkit.formats.tables.csv_output import CodedColumn, write_columns
 from mdpkit.formats.tables.headers import measure_title
 from mdpkit.formats.tables.sheet import numbering, spell_name
 
@@ -103,16 +102,11 @@ def _spell_value(value: Any) -> str:
 
 
 def write_table(mdp: MDP, path: str | os.PathLike[str], mean_rewards: bool) -> None:
-    """Write a model as a CSV table of transitions."""
-    write_pieces(path, _readable(csv_pieces(_coded_table(mdp, mean_rewards))))
+    """Write a model as a CSV table of transitions, unless that is too long for `load`."""
 
-
-def _readable(pieces: Iterable[str]) -> Iterator[str]:
-    """Refuse a table that is too long for `load`."""
-    length = 0
-    for piece in pieces:
-        length += len(piece)
+    def check_length(length: int) -> None:
         if length > limits.CHARACTERS.value:
             note = "mdpkit could not read it again; export to a .umb file, which is far smaller"
             raise limits.CHARACTERS.error("as a table, the model", notes=(note,))
-        yield piece
+
+    write_columns(path, _coded_table(mdp, mean_rewards), check_length)

@@ -43,18 +43,18 @@ class GridLowering:
         for character in sorted(self._present - self._known - {"S"}):
             message = f"the map has `{character}`, but no `tile` says what it is"
             self._scope.report(drawn.find(character), message, _tile_hint(drawn, character))
+        starts = "".join(map(self._check_free, _always("start", tiles)))
         # On a MovingAI map, `S` is a swamp.
-        self._starts = self._start_marks() or "S" * (not drawn.is_moving_ai)
+        self._starts = starts or "S" * (not drawn.is_moving_ai)
         cells = drawn.cells.view("U1")
         self._drawn = Board(Grid(cells, {}, walls, self._starts, drawn.thin_walls))
 
-    def _start_marks(self) -> str:
-        marked = _always("start", self._tiles)
-        for marks in marked:
-            self._check(marks, self._present)
-            if "#" in marks.text:
-                self._scope.report(marks.at, "nobody can stand on a wall")
-        return "".join(marks.text for marks in marked)
+    def _check_free(self, marks: tree.Quoted) -> str:
+        """Return the characters of cells on which play starts or lands."""
+        self._check(marks, self._present)
+        if "#" in marks.text:
+            self._scope.report(marks.at, "nobody can stand on a wall")
+        return marks.text
 
     def within(self, expressions: Lowerer) -> GridLowering:
         """Return a copy that lowers with other `expressions`."""
@@ -109,7 +109,7 @@ class GridLowering:
         here = self._tile(self._at, self._row, self._col)
         for characters, condition in self._traits("terminal"):
             if not self._present.isdisjoint(characters):
-                yield _when(_is_one_of(here, characters), condition)
+                yield _conjoined(_is_one_of(here, characters), condition)
 
     def _tile(self, at: Place, row: core.Expression, col: core.Expression) -> core.Expression:
         return apply(at, "tile", self.board(), row, col)
@@ -124,7 +124,9 @@ class GridLowering:
         """Return whether this tile is a wall now, or off the map."""
         always = _is_one_of(tile, self._drawn.grid.walls + chr(OFF_MAP))
         walls = self._traits("wall", tile.at)
-        doors = (_when(_is_one_of(tile, characters), test) for characters, test in walls if test)
+        doors = (
+            _conjoined(_is_one_of(tile, characters), test) for characters, test in walls if test
+        )
         return core.Logic(tile.at, "or", (always, *doors))
 
     def _blocked(
@@ -193,10 +195,7 @@ class GridLowering:
 
     def goto(self, at: Place, marks: tree.Quoted) -> core.Block:
         """Return the statements of a jump to a random cell that has one of the `marks`."""
-        self._check(marks, self._present)
-        if "#" in marks.text:
-            self._scope.report(marks.at, "nobody can stand on a wall")
-        cells = apply(at, "marked", self.board(), _codes(at, marks.text))
+        cells = apply(at, "marked", self.board(), _codes(at, self._check_free(marks)))
         landed, width = core.Slot(at, _LANDED), apply(at, "width", self.board())
         return (
             core.Draw(at, _LANDED, "uniform", (cells,)),
@@ -249,14 +248,11 @@ class GridLowering:
                 jumped = apply(at, "==", cell, core.Slot(at, _LANDED))
                 arrived = core.Conditional(at, jumped, literal(at, OFF_MAP), here)
                 step = (core.Assign(at, _LANDED, literal(at, -1)), *step)
-            tests = (
-                _first_of(at, [(_is_one_of(tile, marks), body)], ()) for marks, body in arrivals
-            )
+            tests = (core.when(_is_one_of(tile, marks), *body) for marks, body in arrivals)
             step = (*step, core.Assign(at, tile.name, arrived), *tests)
         if insteads:
-            step = (
-                _first_of(at, [(_is_one_of(here, marks), body) for marks, body in insteads], step),
-            )
+            arms = (core.Arm(_is_one_of(here, marks), body) for marks, body in insteads)
+            step = (core.If(at, (*arms, core.Arm(None, step))),)
         return step
 
 
@@ -301,14 +297,8 @@ def _is_one_of(tile: core.Expression, characters: str) -> core.Expression:
     return apply(tile.at, "in", tile, _codes(tile.at, characters))
 
 
-def _when(test: core.Expression, condition: core.Expression | None) -> core.Expression:
+def _conjoined(test: core.Expression, condition: core.Expression | None) -> core.Expression:
     if condition is None:
         return test
     holds = apply(condition.at, "not", apply(condition.at, "not", condition))
     return core.Logic(condition.at, "and", (test, holds))
-
-
-def _first_of(
-    at: Place, cases: Sequence[tuple[core.Expression, core.Block]], otherwise: core.Block
-) -> core.If:
-    return core.If(at, (*(core.Arm(*case) for case in cases), core.Arm(None, otherwise)))

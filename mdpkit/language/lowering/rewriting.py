@@ -86,10 +86,6 @@ def _negation(test: core.Expression) -> core.Expression:
     return apply(test.at, "not", test)
 
 
-def _when(test: core.Expression, *body: core.Statement) -> core.If:
-    return core.If(test.at, (core.Arm(test, body), core.Arm(None, ())))
-
-
 # Durations
 
 
@@ -148,14 +144,14 @@ def _ending_on_goal(is_open: core.Expression, body: core.Block) -> core.Block:
             for source, slot in zip(sources, slots, strict=True)
         )
 
-    leave = _when(is_open, *copy(left, _CELL), _when(stopped, core.Stop(at)))
+    leave = core.when(is_open, *copy(left, _CELL), core.when(stopped, core.Stop(at)))
     return (
         *body[:first],
         *copy(_CELL, entered),
         core.Assign(at, stopped.name, literal(at, False)),
         *_deferring_stops(stopped, body[first:]),
         *copy(_CELL, left),
-        _when(core.Logic(at, "or", (stopped, is_open)), *copy(entered, _CELL), leave),
+        core.when(core.Logic(at, "or", (stopped, is_open)), *copy(entered, _CELL), leave),
     )
 
 
@@ -169,5 +165,5 @@ def _deferring_stops(stopped: core.Slot, block: core.Block) -> core.Block:
             node = _with_bodies(node, defer)
             if isinstance(node, core.While):
                 node = node._replace(test=core.Logic(node.at, "and", (goes_on, node.test)))
-            return *block[:position], node, _when(goes_on, *defer(block[position + 1 :]))
+            return *block[:position], node, core.when(goes_on, *defer(block[position + 1 :]))
     return block

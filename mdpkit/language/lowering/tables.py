@@ -111,8 +111,7 @@ class TableLowering:
             core.Assign(at, "state", self._item(self._states[sheet.labels[order, 2]], row)),
         )
         if sheet.stops is not None and sheet.stops.any():
-            stop = core.Arm(self._item(sheet.stops[order], row), (core.Stop(at),))
-            body += (core.If(at, (stop, core.Arm(None, ()))),)
+            body += (core.when(self._item(sheet.stops[order], row), core.Stop(at)),)
         first_pairs = offsets_of(np.bincount(self._owners, minlength=self._domain.size))
         choice = core.Clause(pair.name, self._range(first_pairs, self._state()))
         return choice, self._item(self._labels, pair), body

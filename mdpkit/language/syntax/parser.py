@@ -26,7 +26,7 @@ def parse_model(source: Source) -> tuple[tree.Declaration, ...]:
     place = source.whole
     while len(findings) < _MOST_ERRORS:
         try:
-            declarations = _parse(place, "model")
+            declarations: tuple[tree.Declaration, ...] = _parse(place, "model")
         except _SyntaxError as error:
             findings += error.diagnostics
             if following := _DECLARATION.search(source.text, max(error.resume, place.start + 1)):
@@ -35,7 +35,7 @@ def parse_model(source: Source) -> tuple[tree.Declaration, ...]:
         break
     if findings:
         raise ModelError(*findings)
-    return cast(tuple[tree.Declaration, ...], declarations)
+    return declarations
 
 
 def parse_expression(place: Place, blanks: Mapping[int, str] = {}) -> tree.Expression:

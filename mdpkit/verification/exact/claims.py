@@ -104,7 +104,8 @@ class ExactClaims(ExactEvaluator):
         self, node: core.Query, model: ExactModel, state: int, arguments: list[Any]
     ) -> Any:
         solved = model.solved
-        pair = solved.pairs(np.array([state]), np.array([solved.code(node.action, arguments)]))[0]
+        code = solved.code(node.action, arguments)
+        (pair,) = solved.pair_index.find(np.array([state]), np.array([code]))
         if solved.mdp.ends[state] or (node.term == "q" and pair < 0):
             raise _Missing
         action = int(pair - solved.mdp.offsets[state])
