@@ -78,18 +78,6 @@ def representatives(keys: Ints, count: int) -> Ints:
     return rows
 
 
-class Runs(NamedTuple):
-    """The run-length encoding of a column: the first row of each run, and its length."""
-
-    firsts: Ints
-    lengths: Ints
-
-    @classmethod
-    def of(cls, keys: Ints) -> Runs:
-        firsts = np.flatnonzero(_changes(keys))
-        return cls(firsts, np.diff(firsts, append=len(keys)))
-
-
 def sums_by(keys: Ints, weights: Floats | None, count: int) -> Any:
     """Return `np.bincount(keys, weights, count)`, which itself is slow on long runs of one key."""
     if len(keys) < _LONG_RUN * max(count, 100) or (keys[1:] < keys[:-1]).any():

@@ -205,3 +205,13 @@ def test_integers_may_be_drawn_into_reals_where_that_is_plainly_meant(points, it
 def test_a_text_for_a_number_is_called_a_text():
     with pytest.raises(mdpkit.ModelError, match='takes a number, not the text "3"'):
         mdpkit.loads("param p = 1; action go { reward p }; maximize average", params={"p": "3"})
+
+
+@pytest.mark.parametrize("suffix", ["umb", "csv"])
+def test_an_export_keeps_every_digit_of_an_argument(tmp_path, suffix):
+    mdp = compiled(KEEP.replace("ARGUMENT", "1"))
+    export(mdp, path := tmp_path / f"m.{suffix}")
+    back = mdpkit.load(path, objective="maximize total")
+    arguments = [float(label[5:-1]) for label in back.actions(0)]
+    assert arguments == [1 / 3, 0.5, 0.7000004, 1, 2.0000001, 2.0000002]
+    assert mdpkit.evaluate(back, mdp.actions(0)[0]).start_value == approx(1 / 3)

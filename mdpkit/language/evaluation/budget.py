@@ -128,11 +128,14 @@ def fresh(divisible: bool = False) -> Iterator[Budget]:
 
 
 class Batches:
-    """Cuts rows into batches of a good width, going by how wide the last ones grew."""
+    """Cuts rows into batches of a good width, going by how wide the last ones grew.
 
-    def __init__(self, threads: int = 1) -> None:
+    `width` is the number of rows that each is expected to grow to, if that is known.
+    """
+
+    def __init__(self, threads: int = 1, width: float | None = None) -> None:
         self._threads = threads
-        self._width: float | None = None
+        self._width = width
 
     def run(self, size: int, task: Callable[[slice], T]) -> Iterator[T]:
         """Yield the results of `task` on consecutive parts of `size` rows.

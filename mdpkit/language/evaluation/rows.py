@@ -60,6 +60,9 @@ class Rows:
     def take(self, index: Ints) -> Rows:
         return Rows(self.world, len(index), {}, self, index)
 
+    def part(self, rows: slice) -> Rows:
+        return self if rows == slice(0, self.size) else self.take(np.arange(rows.start, rows.stop))
+
     def where(self, mask: Value) -> Rows:
         """Return the rows in which a bool or a mask is true."""
         if not isinstance(mask, np.ndarray):

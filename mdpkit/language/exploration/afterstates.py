@@ -1,260 +1,370 @@
-"""The pairs of a factored model, each with the afterstate that it leads to before any draw."""
+"""The pairs of a factored model, each with the afterstate that it leads to before any draw.
+
+No statement runs for every pair unless it must. The states that agree on all that it reads, and on
+their choices of arguments, share one run.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.core.frames import Axis
-from mdpkit.core.grouping import Runs, number_rows
-from mdpkit.core.threads import in_parallel
-from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit import limits
+from mdpkit.core.grouping import number_rows
+from mdpkit.core.rows import offsets_of
+from mdpkit.core.threads import thread_count
+from mdpkit.core.types import Ints, Mask
 from mdpkit.language import program as core
-from mdpkit.language.evaluation import arithmetic
-from mdpkit.language.evaluation.execute import EARNED, Execution, Ledger
-from mdpkit.language.evaluation.faults import Fault
+from mdpkit.language.evaluation import budget
+from mdpkit.language.evaluation.evaluate import expand
+from mdpkit.language.evaluation.execute import EARNED, Ledger
+from mdpkit.language.evaluation.faults import EvaluationError, Fault
 from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.evaluation.values import Value, column, take
+from mdpkit.language.evaluation.values import (
+    Value,
+    column,
+    columns_of,
+    concatenate,
+    item_rows,
+    take,
+)
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.expansion import Expander, Listing, Moves
-from mdpkit.language.exploration.labels import Labels
-from mdpkit.language.exploration.scheduling import Remainder, schedule
+from mdpkit.language.exploration.expansion import Choices, Expander, Faulty, choose
+from mdpkit.language.exploration.folding import hoist
+from mdpkit.language.exploration.labels import Labels, unify
+from mdpkit.language.exploration.scheduling import Remainder, Schedule, joined, schedule
 from mdpkit.language.exploration.sizes import Size
-from mdpkit.language.exploration.staging import WASTE, Axes, distinct_values, unify_values
-from mdpkit.language.exploration.steps import run_certain
-from mdpkit.language.exploration.unrolling import item_slots, unroll
+from mdpkit.language.exploration.steps import KEY, run_certain
+from mdpkit.language.exploration.terms import Coded, Part, Term, windows
+from mdpkit.language.exploration.unrolling import Node, item_slots, unroll
+from mdpkit.language.lowering.liveness import reads
+
+T = TypeVar("T")
 
 LOOPS = -1
 """The branch of the free steps of terminal states."""
 
-MANY_PAIRS = 200_000
-"""Pairs from which threads pay for their start."""
+_MOST_VARIANTS = 64
+
+_FEW_CLASSES = 16
+"""Statements run together as long as this many states, on average, share each run."""
 
 
-class Coded(NamedTuple):
-    """A slot in some rows: its `size` distinct values in a `table`, and the code of each row."""
+class _Menus(NamedTuple):
+    """The choices of one action: state `k` has `counts[k]` of the `codes`, from `starts[k]` on.
 
-    table: Value
-    size: int
+    Those are rows of `table`, which has a label's arguments and then any that it does not tell.
+    """
+
+    table: Labels
     codes: Ints
-
-    @classmethod
-    def of(cls, value: Value, n_rows: int) -> Coded:
-        table, size, codes = distinct_values(value, n_rows)
-        return cls(table, size, codes.astype(np.min_scalar_type(size)))
-
-    def recoded(self, numbers: Ints) -> Ints:
-        """Return the codes in another table, in which the rows of this one have these `numbers`."""
-        is_same = np.array_equal(numbers, np.arange(self.size))
-        return self.codes if is_same else numbers.take(self.codes)
-
-
-class Prefixed(NamedTuple):
-    """What the prefix of one action gives its pairs. `slots` go by their place in the entry."""
-
-    branch: int
-    rewards: Floats
-    tallies: tuple[Floats, ...]
-    slots: dict[int, Coded]
-
-
-class Part(NamedTuple):
-    """The pairs of one action in a batch, of which the rows `states` have `counts` each."""
-
-    branch: int
-    states: Ints
+    starts: Ints
     counts: Ints
-    slots: dict[int, Coded]
-
-    @classmethod
-    def of(cls, moves: Moves[Prefixed]) -> Part:
-        firsts, counts = Runs.of(moves.states)
-        columns = moves.states.take(firsts), counts
-        states, counts = (each.astype(np.min_scalar_type(each.max(initial=0))) for each in columns)
-        return cls(moves.step.branch, states, counts, moves.step.slots)
-
-    def by_pair(self, by_state: Ints) -> Ints:
-        """Return, for each pair, the entry of its state's row."""
-        return by_state.take(self.states).repeat(self.counts)
 
 
-class Batch(NamedTuple):
-    """The states `keys`, as in a `Piece`. `order` sorts the pairs of all the `parts` by state."""
+class _Variant(NamedTuple):
+    """The action of this `number`, perhaps with just one choice of its first arguments."""
 
-    keys: Keys
-    terminal: Mask
-    offsets: Ints
-    codes: Ints
-    labels: list[Labels]
-    rewards: Floats
-    tallies: tuple[Floats, ...]
-    parts: list[Part]
-    order: Ints | None
-
-    @property
-    def size(self) -> Size:
-        return Size(len(self.keys), len(self.rewards))
+    number: int
+    action: core.Action
+    schedule: Schedule
+    branch: int
 
 
-class AfterstateExpander(Expander[Prefixed, Batch]):
+class AfterstateExpander(Expander):
     """Runs only the prefix of each step. Actions with equal `remainders` share one branch."""
 
     def __init__(self, world: World, terminal: tuple[core.Expression, ...], ledger: Ledger) -> None:
         super().__init__(world, terminal, ledger)
-        self._items = item_slots(world)
+        self.items = item_slots(world)
+        self.remainders: dict[int, Remainder] = {}
+        self._variants: list[_Variant] = []
+        branches: dict[Hashable, int] = {}
         with world.running():
-            self.schedules = [schedule(unroll(world, action)) for action in world.program.actions]
-        numbers: dict[Hashable, int] = {}
-        self.branch_of = [numbers.setdefault(s.signature, len(numbers)) for s in self.schedules]
-        self.remainders: list[Remainder] = []
-        # By branch, the places in its entry that all its actions fill with one item of the state.
-        # Those are coded once for each state, and not for each pair.
-        self._unchanged: list[dict[int, str]] = []
-        for branch, each in zip(self.branch_of, self.schedules, strict=True):
-            items = {k: slot for k, slot in enumerate(each.remainder.entry) if slot in self._items}
-            if branch == len(self.remainders):
-                self.remainders.append(each.remainder)
-                self._unchanged.append(items)
-            self._unchanged[branch] = dict(self._unchanged[branch].items() & items.items())
+            for number, whole in enumerate(world.program.actions):
+                for action, plan in _specialized(world, whole):
+                    branch = branches.setdefault(plan.signature, len(branches))
+                    self.remainders.setdefault(branch, plan.remainder)
+                    self._variants.append(_Variant(number, action, plan, branch))
 
     def rows(self, keys: Keys) -> Rows:
         rows = super().rows(keys)
-        return rows.bind({s: v.items(rows[v.name])[k] for s, (v, k) in self._items.items()})
+        return rows.bind({s: v.items(rows[v.name])[k] for s, (v, k) in self.items.items()})
 
-    def step(self, number: int, pairs: Rows, labels: Ints) -> Prefixed:
-        arguments, by_state, by_arguments, by_pair, remainder, _ = self.schedules[number]
-        branch, action = self.branch_of[number], self.world.program.actions[number]
-        pairs = pairs.bind({slot: pairs[own] for slot, own in arguments.items()})
-        wanted = {s: k for k, s in enumerate(remainder.entry) if k not in self._unchanged[branch]}
-        # A label tells the arguments, unless the action comes from a table.
-        groupings = pairs[ORIGIN], labels if action.name else None, None
-        rewards, slots = [], {}
-        tallies = tuple(np.zeros(pairs.size) for _ in self.ledger.tallies)
-        for node, groups in zip((by_state, by_arguments, by_pair), groupings, strict=True):
-            own = wanted.keys() & node.writes
-            if not node.block and not own:
-                continue
-            run, rows, numbers = self._run_once_each(node.block, pairs, groups)
-            spread = partial(_spread, numbers)
-            rewards += [spread(rows[EARNED])] if np.any(rows[EARNED]) else []
-            for tally, part in zip(tallies, run.tallies.values(), strict=True):
-                tally += spread(part)
-            for slot in own:
-                coded = Coded.of(rows[slot], rows.size)
-                slots[wanted[slot]] = coded._replace(codes=spread(coded.codes))
-            if node is not by_pair:
-                computed = (node.writes & by_pair.reads).difference(self._items, arguments)
-                pairs = pairs.bind({slot: spread(rows[slot]) for slot in computed})
-        try:
-            total = arithmetic.add(*rewards) if len(rewards) > 1 else (*rewards, np.float64(0))[0]
-        except Fault as fault:
-            raise fault.locate(action.at, np.arange(pairs.size)) from None
-        return Prefixed(branch, column(total, pairs.size), tallies, slots)
+    def ends(self, states: Rows) -> Mask:
+        if not self.terminal:
+            return np.zeros(states.size, bool)
+        return np.concatenate(list(self._each(super().ends, states)))
 
-    def _run_once_each(
-        self, block: core.Block, pairs: Rows, groups: Ints | None
-    ) -> tuple[Execution, Rows, Ints | None]:
-        """Run a block on one pair of each group, and also return each pair's row of the result."""
-        if groups is None:
-            return *run_certain(block, pairs, self.ledger), None
-        firsts, numbers = number_rows([groups], pairs.size)
+    def count(self, keys: Keys) -> tuple[int, int]:
+        with budget.fresh():
+            live, _ = self.live_states(keys, [])
+            tried = (self.attempt(partial(self._menus, v), live, None, []) for v in self._variants)
+            return sum(int(menus.counts.sum()) for menus in tried if menus), 0
+
+    def expand(self, keys: Keys) -> tuple[Mask, list[Part], list[Faulty]]:
+        """Return which of the sorted `keys` are terminal, their pairs by action, and the faults."""
+        faulty: list[Faulty] = []
+        parts, is_idle = [], np.ones(len(keys), bool)
+        with budget.fresh():
+            live, terminal = self.live_states(keys, faulty)
+            for each in self._variants:
+                if part := self.attempt(partial(self._part, each), live, each.number, faulty):
+                    parts.append(part)
+                    is_idle[part.states] = False
+                    Size(len(keys), sum(int(part.counts.sum()) for part in parts)).check(self)
+        if len(ends := np.flatnonzero(terminal)) or not parts:
+            zeros, labels = np.zeros(len(ends), np.int32), Labels(len(self.world.program.actions))
+            parts.append(Part(LOOPS, ends, labels, zeros[:1], zeros, zeros + 1, []))
+        self.add_idle(keys[is_idle & ~terminal], faulty)
+        return terminal, parts, faulty
+
+    def _each(self, task: Callable[[Rows], T], states: Rows, width: float = 0) -> Iterator[T]:
+        """Yield `task` on batches of `states`. A fault has the rows of all batches that have it."""
+
+        def run(part: slice) -> T | Fault:
+            try:
+                return task(states.part(part))
+            except Fault as fault:
+                return fault
+
+        faults = []
+        batches = budget.Batches(thread_count(), width or None)
+        for result in self.in_batches(batches, states[KEY], run):
+            if isinstance(result, Fault):
+                faults.append(result)
+            elif not faults:
+                yield result
+        if faults:
+            same = [
+                f.rows for f in faults if (f.at, f.message) == (faults[0].at, faults[0].message)
+            ]
+            faults[0].rows = np.concatenate(list(map(np.asarray, same)))
+            raise faults[0]
+
+    def _by_state(self, node: Node, states: Rows) -> tuple[Rows, list[Any]]:
+        """Return the states with the slots that a node writes, and its amounts."""
+        if not node.block:
+            return states, []
+
+        def run(some: Rows) -> tuple[int, Value, list[Any]]:
+            try:
+                rows, amounts = self._run(node, some)
+            except Fault as fault:
+                raise fault.through(some[ORIGIN]) from None
+            return some.size, tuple(rows[slot] for slot in slots), amounts
+
+        slots = list(node.writes.difference(self.items))
+        sizes, values, amounts = zip(*self._each(run, states, 1), strict=True)
+        written = dict(zip(slots, concatenate(values, sizes), strict=True))
+        return states.bind(written), _joined_amounts(amounts, sizes)
+
+    def _run(self, node: Node, rows: Rows) -> tuple[Rows, list[Value]]:
+        """Return the rows after a node, with the reward and the tallies of each."""
+        run, rows = run_certain(node.block, rows, self.ledger)
+        return rows, [rows[EARNED], *run.tallies.values()]
+
+    def _menus(self, variant: _Variant, states: Rows) -> _Menus | None:
+        """List the choices of one state for all that agree on what those depend on."""
+        number, action, *_ = variant
+        if not action.name:
+            own = (core.Slot(action.at, clause.slot) for clause in action.choices)
+            action = action._replace(shown=(*action.shown, *own))
+
+        def run(some: Rows) -> tuple[Ints, Choices | None]:
+            if not (choices := choose(number, action, some)):
+                return np.zeros(some.size, np.int32), None
+            pairs, labels, codes = choices
+            counts = np.diff(pairs[ORIGIN].searchsorted(some[ORIGIN]), append=pairs.size)
+            return counts, Choices(some, labels, codes.astype(np.min_scalar_type(labels.size)))
+
+        classes = _Classes.of(self._deciding(action, states), states)
+        counts, found, size = [], [], Size()
+        with classes.blaming():
+            for own_counts, choices in self._each(run, classes.rows):
+                counts.append(own_counts)
+                found += [choices] if choices else []
+                (size := size.plus([Size(len(own_counts), int(own_counts.sum()))])).check(self)
+        if not found:
+            return None
+        (table,), recodes = unify([[each.labels] for each in found], [each.codes for each in found])
+        codes = [
+            Coded(None, 0, each.codes).recoded(own)
+            for each, own in zip(found, recodes, strict=True)
+        ]
+        pool, starts, sizes = _pooled(np.concatenate(codes), np.concatenate(counts), table.size)
+        return _Menus(table, pool, starts.take(classes.numbers), sizes.take(classes.numbers))
+
+    def _deciding(self, action: core.Action, states: Rows) -> list[Any]:
+        """Return columns on which states agree only if they have the same choices."""
+        parts = [action.guard, *action.shown, *(e for _, *own in action.choices for e in own)]
+        slots = reads(*parts) - {clause.slot for clause in action.choices}
+        hoisted: dict[str, core.Expression] = {}
+        left = reads(*(hoist(each, slots, hoisted) for each in parts if each)) & slots
+        block = [core.Assign(e.at, slot, e) for slot, e in hoisted.items() if reads(e)]
+        # What has a fault here may never be evaluated.
+        with suppress(Fault):
+            node = Node.of(block, (each.slot for each in block))
+            states, slots = self._by_state(node, states)[0], left | node.writes
+        return columns_of(tuple(states[slot] for slot in sorted(slots)))
+
+    def _part(self, variant: _Variant, states: Rows) -> Part | None:
+        if not (menus := self._menus(variant, states)):
+            return None
+        has_pairs, (_, action, plan, branch) = menus.counts > 0, variant
+        states, table, pool = states.where(has_pairs), menus.table, menus.codes
+        menus = menus._replace(starts=menus.starts[has_pairs], counts=menus.counts[has_pairs])
+        Size(states.size, int(menus.counts.sum())).check(self)
+        labels, codes = table._replace(arguments=table.arguments[: len(action.shown)]).distinct()
+        wanted = {slot: k for k, slot in enumerate(plan.remainder.entry)}
+
+        def coded(node: Node, rows: Rows) -> dict[int, Coded]:
+            return {wanted[s]: Coded.of(rows[s], rows.size) for s in node.writes & wanted.keys()}
+
+        states, amounts = self._by_state(plan.by_state, states)
+        terms = [Term(None, amounts, coded(plan.by_state, states))]
+        given = table.arguments[len(table.arguments) - len(plan.arguments) :]
+        arguments = Rows(self.world, table.size, dict(zip(plan.arguments, given, strict=True)))
+        groups = plan.by_pair
         try:
-            return *run_certain(block, pairs.take(firsts), self.ledger), numbers
+            arguments, amounts = self._run(plan.by_arguments, arguments)
+            slots = coded(plan.by_arguments, arguments).items()
+            amounts = _joined_amounts([take(tuple(amounts), pool)], [len(pool)])
+            terms.append(
+                Term(
+                    menus.starts,
+                    amounts,
+                    {k: c._replace(codes=c.codes.take(pool)) for k, c in slots},
+                )
+            )
+        except EvaluationError:
+            # Pair by pair, it shows which states have the fault, and with which arguments.
+            own = Node.of(plan.by_arguments.block, plan.by_arguments.writes)
+            groups = [[own, *(node for group in groups for node in group)]]
+        known = plan.by_arguments.writes | plan.arguments.keys()
+
+        def run(node: Node, some: Rows) -> tuple[int, list[Value], dict[int, Coded]]:
+            counts = some[_COUNT]
+            budget.current().claim(limits.ACTIONS, counts.sum(), "a state")
+            chosen = windows(some[_START], counts)
+            chosen = chosen if len(pool) == table.size else pool.take(chosen)
+            passing = node.writes & plan.arguments.keys()
+            slots = {s: take(arguments[s], chosen) for s in node.reads & known | passing}
+            slots |= {s: _repeated(some[s], counts) for s in node.reads - known}
+            try:
+                rows, amounts = self._run(node, Rows(self.world, len(chosen), slots))
+            except Fault as fault:
+                pairs = Rows(self.world, len(chosen), {ORIGIN: some[ORIGIN].repeat(counts)})
+                raise self.labelled(fault, Choices(pairs, labels, codes.take(chosen))) from None
+            return rows.size, amounts, coded(node, rows)
+
+        states = states.bind({_START: menus.starts, _COUNT: menus.counts})
+        for nodes, classes in _sharing(groups, states, known):
+            node, counts = joined(nodes, wanted.keys()), classes.rows[_COUNT]
+            with classes.blaming():
+                results = self._each(partial(run, node), classes.rows, counts.mean())
+                sizes, all_amounts, all_slots = zip(*results, strict=True)
+            by_place = {k: Coded.joined([each[k] for each in all_slots]) for k in all_slots[0]}
+            starts = offsets_of(counts).take(classes.numbers)
+            terms.append(Term(starts, _joined_amounts(all_amounts, sizes), by_place))
+        return Part(branch, states[ORIGIN], labels, codes.take(pool), *menus[2:], terms)
+
+
+_START, _COUNT = "#start", "#count"
+
+
+class _Classes(NamedTuple):
+    """One of the `rows` stands for each class of `states`, which have the class `numbers`."""
+
+    states: Rows
+    rows: Rows
+    numbers: Ints
+
+    @classmethod
+    def of(cls, columns: Sequence[Any], states: Rows) -> _Classes:
+        firsts, numbers = number_rows(columns, states.size)
+        return cls(states, states.take(firsts).renumbered(), numbers)
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Within this, a fault of a row is one of all the states that it stands for."""
+        try:
+            yield
         except Fault as fault:
-            fault.rows = np.flatnonzero(np.isin(numbers, np.asarray(fault.rows)))
+            fault.rows = self.states[ORIGIN][np.isin(self.numbers, np.asarray(fault.rows))]
             raise
 
-    def loops(self, keys: Keys) -> Prefixed:
-        nothing = np.zeros(len(keys))
-        return Prefixed(LOOPS, nothing, (nothing,) * len(self.ledger.tallies), {})
 
-    def gather(self, listing: Listing[Prefixed]) -> Batch:
-        steps = [each.step for each in listing.moves]
-        return Batch(
-            listing.keys,
-            listing.terminal,
-            listing.offsets,
-            listing.codes,
-            listing.labels,
-            listing.by_pair([step.rewards for step in steps]),
-            tuple(map(listing.by_pair, zip(*(step.tallies for step in steps), strict=True))),
-            [Part.of(moves) for moves in listing.moves],
-            None if listing.order is None else listing.order.astype(np.int32),
-        )
-
-    def number_afterstates(
-        self, branch: int, keys: Keys, parts: Sequence[tuple[int, Part]]
-    ) -> tuple[Axes, list[Ints]]:
-        """Return axes for the afterstates of a branch, and those of each part as their elements.
-
-        Each part comes with the position of its batch in `keys`. Every slot gets an axis of its
-        own if that wastes little, and else they all share one.
-        """
-        entry, order = self.remainders[branch].entry, list(self._items)
-        is_used = np.zeros(len(keys), bool)
-        for first, part in parts:
-            is_used[first:][part.states] = True
-        states, ranks = self.rows(keys[is_used]), np.cumsum(is_used) - 1
-        # Axes in the order of the pairs let a backup read the afterstates in sequence.
-        unchanged = sorted(self._unchanged[branch].items(), key=lambda each: order.index(each[1]))
-        by_state = {entry[k]: Coded.of(states[slot], states.size) for k, slot in unchanged}
-        by_pair = {
-            entry[k]: (k, *unify_values([part.slots[k][:2] for _, part in parts]))
-            for k in sorted(parts[0][1].slots)
-        }
-        tables = {slot: coded[:2] for slot, coded in by_state.items()}
-        tables |= {slot: (table, size) for slot, (_, table, size, _) in by_pair.items()}
-        sizes = [int(part.counts.sum()) for _, part in parts]
-        product = math.prod(size for _, size in tables.values())
-
-        def codes_of(number: int) -> list[Ints]:
-            first, part = parts[number]
-            rows = part.by_pair(ranks[first:])
-            return [coded.codes.take(rows) for coded in by_state.values()] + [
-                part.slots[k].recoded(recodes[number]) for k, _, _, recodes in by_pair.values()
-            ]
-
-        if product <= WASTE * sum(sizes):
-            of_states = _digits([c[1:] for c in by_state.values()], states.size).take(ranks)
-            present = np.zeros(product, bool)
-
-            def elements_of(number: int) -> Ints:
-                first, part = parts[number]
-                elements = part.by_pair(of_states[first:])
-                for k, _, size, recodes in by_pair.values():
-                    elements *= size
-                    elements += part.slots[k].recoded(recodes[number])
-                present[elements] = True
-                return elements
-
-            elements = in_parallel(elements_of, range(len(parts)), sum(sizes) > MANY_PAIRS)
-            if product <= WASTE * np.count_nonzero(present):
-                return {Axis(size): {s: table} for s, (table, size) in tables.items()}, elements
-        by_slot = zip(*map(codes_of, range(len(parts))), strict=True)
-        columns = [np.concatenate(each) for each in by_slot]
-        firsts, numbers = number_rows(columns, sum(sizes))
-        values = {
-            slot: take(table, codes.take(firsts))
-            for (slot, (table, _)), codes in zip(tables.items(), columns, strict=True)
-        }
-        return {Axis(len(firsts)): values}, np.split(
-            numbers.astype(np.int32), np.cumsum(sizes[:-1])
-        )
+def _sharing(
+    groups: Sequence[list[Node]], states: Rows, arguments: Set[str]
+) -> list[tuple[list[Node], _Classes]]:
+    """Return the nodes that run together, with the classes of states for which they run once."""
+    found: list[tuple[list[Node], _Classes]] = []
+    menus = number_rows([states[_START], states[_COUNT]], states.size)[1] if groups else None
+    for nodes in groups:
+        slots = sorted(joined(nodes, set()).reads - arguments)
+        classes = _Classes.of([*columns_of(tuple(states[s] for s in slots)), menus], states)
+        for k, (others, theirs) in enumerate(found[-2:], max(len(found) - 2, 0)):
+            both = _Classes.of([theirs.numbers, classes.numbers], states)
+            if both.rows.size <= max(
+                theirs.rows.size + classes.rows.size, states.size / _FEW_CLASSES
+            ):
+                found[k] = others + nodes, both
+                break
+        else:
+            found.append((nodes, classes))
+    return found
 
 
-def _spread(numbers: Ints | None, value: Value) -> Value:
-    return value if numbers is None else take(value, numbers)
+def _pooled(codes: Ints, counts: Ints, size: int) -> tuple[Ints, Ints, Ints]:
+    """Return a pool for lists of `counts` codes below `size`, their starts in it, and the counts.
+
+    It begins with all codes in order, which is where the lists of consecutive codes lie.
+    """
+    offsets = offsets_of(counts)
+    breaks = np.flatnonzero(np.diff(codes) != 1) + 1
+    is_run = breaks.searchsorted(offsets[:-1], "right") >= breaks.searchsorted(offsets[1:])
+    starts = np.where(is_run, codes.take(offsets[:-1], mode="clip"), size + offsets[:-1])
+    pool = np.arange(size) if is_run.all() else np.append(np.arange(size), codes)
+    return pool, starts.astype(np.int32), counts.astype(np.int32)
 
 
-def _digits(digits: Sequence[tuple[Any, ...]], n_rows: int) -> Ints:
-    """Return the numbers with these digits, each of which is a base and a column of codes."""
-    numbers = np.zeros(n_rows, np.int32)
-    for base, codes in digits:
-        numbers *= base
-        numbers += codes
-    return numbers
+def _repeated(value: Value, counts: Ints) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.repeat(counts)
+    return take(value, item_rows(counts))
+
+
+def _joined_amounts(batches: Sequence[Sequence[Value]], sizes: Sequence[int]) -> list[Any]:
+    """Return each amount in the rows of all batches, or None if it is 0 in all."""
+    return [
+        column(concatenate(each, sizes), sum(sizes)) if any(map(np.any, each)) else None
+        for each in zip(*batches, strict=True)
+    ]
+
+
+def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Action, Schedule]]:
+    """Yield an action with its schedule, or else a variant for each choice of its first arguments.
+
+    An argument that chooses an item of the state is then constant, and ties no other items to it.
+    """
+    step = unroll(world, action, {})
+    count = max((k + 1 for k, c in enumerate(action.choices) if c.slot in step.indices), default=0)
+    first, choices = action.choices[:count], None
+    if first and reads(*(e for _, *own in first for e in own)) <= {each.slot for each in first}:
+        with suppress(EvaluationError):
+            choices = expand(first, world.one_row(), limits.ACTIONS)[0]
+    if choices is None or not 0 < choices.size <= _MOST_VARIANTS:
+        yield action, schedule(step)
+        return
+    for row in range(choices.size):
+        values = {each.slot: take(choices[each.slot], row) for each in first}
+        clauses = (core.Clause(slot, core.Literal(action.at, (v,))) for slot, v in values.items())
+        known = {slot: core.Literal(action.at, values[slot]) for slot in step.indices}
+        variant = action._replace(choices=(*clauses, *action.choices[count:]))
+        yield variant, schedule(unroll(world, variant, dict(known)))

@@ -38,7 +38,7 @@ from mdpkit.language.exploration.assembly import assemble
 from mdpkit.language.exploration.factoring import Factored, FactoredSearch, Narrow
 from mdpkit.language.exploration.grids import grid_of
 from mdpkit.language.exploration.keysets import positions, union
-from mdpkit.language.exploration.labels import Labels, numeric_arguments, spelled
+from mdpkit.language.exploration.labels import Labels, numeric_arguments, spell_all
 from mdpkit.language.exploration.objectives import check_objective, constraints_of, objective_of
 from mdpkit.language.exploration.pieces import PATIENCE, FlatExpander, Piece
 from mdpkit.language.exploration.policies import Policies
@@ -280,13 +280,14 @@ def _model(world: World, objective: core.Objective, compiled: Compiled, start: S
     distribution = np.zeros(len(keys))
     distribution[positions(keys, start.keys)] = start.probabilities
     with world.running():
-        labels = list(spelled(world.program, compiled.labels))
+        labels, exact, directions = spell_all(world.program, compiled.labels)
     names = Names(
         world.space.columns(keys[:-1] if has_end else keys),
         compiled.codes,
-        tuple(label for label, _ in labels),
+        tuple(labels),
         end=len(keys) - 1 if has_end else None,
         action_arguments=numeric_arguments(world.program, compiled.labels),
+        exact_labels={a: b for a, b in zip(labels, exact, strict=True) if a != b},
     )
     policies = Policies(world, keys, compiled.terminal, compiled.offsets, names)
     return MDP(
@@ -299,7 +300,7 @@ def _model(world: World, objective: core.Objective, compiled: Compiled, start: S
         objective=_objective(world, objective, keys, compiled.terminal),
         constraints=constraints_of(world, objective),
         names=names,
-        grid=grid_of(world, dict(labels)),
+        grid=grid_of(world, dict(zip(labels, directions, strict=True))),
         build_outcomes=compiled.build_outcomes,
         tells_costs_from_rewards="reward" not in objective.arguments,
         policies={name: partial(policies.probabilities, name) for name in world.program.policies},

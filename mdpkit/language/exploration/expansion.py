@@ -1,24 +1,20 @@
-"""Every action in every one of some states, a batch at a time."""
+"""What both forms of a model ask of a state: whether it is terminal, and which actions it has."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.core.rows import offsets_of
-from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints, Mask
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.arithmetic import truth
-from mdpkit.language.evaluation.budget import TooLarge
+from mdpkit.language.evaluation.budget import Batches, TooLarge
 from mdpkit.language.evaluation.evaluate import evaluate, evaluate_as, expand
 from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.faults import Fault
@@ -27,7 +23,7 @@ from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import Value, column, take
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.folding import hoist
-from mdpkit.language.exploration.labels import Labels, spelled
+from mdpkit.language.exploration.labels import Labels, spell_all
 from mdpkit.language.exploration.steps import KEY
 from mdpkit.language.lowering.liveness import reads
 
@@ -38,8 +34,6 @@ np.empty(4_000_000)
 _LABEL = "#label"
 
 T = TypeVar("T")
-StepResult = TypeVar("StepResult")
-BatchResult = TypeVar("BatchResult")
 
 
 class Faulty(NamedTuple):
@@ -51,150 +45,102 @@ class Faulty(NamedTuple):
     fault: Fault | None
 
 
-@dataclass(frozen=True)
-class Moves(Generic[StepResult]):
-    """The pairs of one action: the row of each one's state, its place in `labels`, and its step."""
+class Choices(NamedTuple):
+    """The `pairs` of one action in some states, and the place of each one's label in `labels`."""
 
-    states: Ints
-    codes: Ints
+    pairs: Rows
     labels: Labels
-    step: StepResult
+    codes: Ints
 
 
-class Listing(Generic[StepResult]):
-    """The pairs of the states `keys`, action by action, and the order that sorts them by state."""
-
-    def __init__(self, keys: Keys, terminal: Mask, moves: Sequence[Moves[StepResult]]) -> None:
-        self.keys, self.terminal, self.moves = keys, terminal, moves
-        self.labels = [each.labels for each in moves]
-        self.order: Ints | None = None
-        if len(moves) > 1:
-            states = np.concatenate([each.states for each in moves])
-            self.order = np.argsort(states, kind="stable")
-            self.offsets = offsets_of(np.bincount(states, minlength=len(keys)))
-        else:
-            self.offsets = moves[0].states.searchsorted(np.arange(len(keys) + 1)).astype(np.int32)
-        *starts, count = np.cumsum([0, *(labels.size for labels in self.labels)]).tolist()
-        narrow = (each.codes.astype(np.min_scalar_type(count)) for each in moves)
-        self.codes = self.by_pair([c + start for c, start in zip(narrow, starts, strict=True)])
-
-    def by_pair(self, parts: Sequence[Any]) -> Any:
-        """Return one column in the order of the pairs, from one for each of the `moves`."""
-        return parts[0] if self.order is None else np.concatenate(parts).take(self.order)
-
-
-class Expander(ABC, Generic[StepResult, BatchResult]):
-    """Lists pairs, and leaves it to a subclass what is kept of their steps.
-
-    `terminal` holds the tests of which any one ends the play.
-    """
+class Expander(ABC):
+    """Lists the pairs of states. `terminal` holds the tests of which any one ends the play."""
 
     def __init__(self, world: World, terminal: tuple[core.Expression, ...], ledger: Ledger) -> None:
         self.world = world
         self.terminal = terminal
         self.ledger = ledger
-        self._has_fixed_choices = [
-            bool(action.choices)
-            and reads(*action.shown, *(part for _, *parts in action.choices for part in parts))
-            <= {clause.slot for clause in action.choices}
-            for action in world.program.actions
-        ]
-        self._batches = budget.Batches(thread_count())
 
     @abstractmethod
-    def step(self, number: int, pairs: Rows, labels: Ints) -> StepResult:
-        """Run the action of this number, given the number of each pair's label.
-
-        The rows of a fault are numbers of pairs.
-        """
-
-    @abstractmethod
-    def loops(self, keys: Keys) -> StepResult:
-        """Return the free steps of some terminal states."""
-
-    @abstractmethod
-    def gather(self, listing: Listing[StepResult]) -> BatchResult:
-        """Return what is kept of a batch."""
-
-    def expand(self, keys: Keys) -> Iterator[tuple[BatchResult, list[Faulty]]]:
-        """Yield batches of the sorted `keys` in order, each as large as suits the cache."""
-        try:
-            yield from self._batches.run(len(keys), lambda part: self._batch(keys[part]))
-        except TooLarge as excess:
-            excess.at = excess.at or self.world.program.actions[0].at
-            notes = () if excess.row is None else self.world.space.whereabouts(keys[excess.row])
-            raise self.refusal(excess.limit, excess.error(*notes)) from None
+    def count(self, keys: Keys) -> tuple[int, int]:
+        """Return how many pairs some states have, and how many transitions those would store."""
 
     def refusal(self, limit: limits.Limit, error: LimitError) -> Exception:
         """Return what to raise if the model is past a limit."""
         return error
 
-    def _batch(self, keys: Keys) -> tuple[BatchResult, list[Faulty]]:
-        faulty: list[Faulty] = []
-
-        def attempt(task: Callable[[Rows], T], rows: Rows, action: int | None) -> T | None:
-            """Set aside the states that have a fault, and try again without them."""
-            while rows.size:
-                try:
-                    return task(rows)
-                except Fault as fault:
-                    blamed = np.isin(rows[ORIGIN], np.asarray(fault.rows))
-                    faulty.append(Faulty(self.world, rows[KEY][blamed], action, fault))
-                    fault.rows = fault.__traceback__ = fault.__context__ = None
-                    rows = rows.where(~blamed)
-            return None
-
-        terminal = np.zeros(len(keys), bool)
-        terminal[-1] = keys[-1] == self.world.space.size
-        rows = self.rows(keys[:-1] if terminal[-1] else keys)
-        ends, live = attempt(self.split_terminal, rows, None) or (np.arange(0), rows.where(False))
-        terminal[ends] = True
-        count = len(self.world.program.actions)
-        tried = (attempt(partial(self.moves, number), live, number) for number in range(count))
-        moves = [each for each in tried if each]
-        if len(ends := np.flatnonzero(terminal)) or not moves:
-            moves.append(Moves(ends, np.zeros_like(ends), Labels(count), self.loops(keys[ends])))
-        listing = Listing(keys, terminal, moves)
-        idle = keys[listing.offsets[1:] == listing.offsets[:-1]]
-        for each in faulty:
-            idle = idle[~np.isin(idle, each.keys)]
-        if len(idle):
-            faulty.append(Faulty(self.world, idle, None, None))
-        return self.gather(listing), faulty
+    def in_batches(self, batches: Batches, keys: Keys, task: Callable[[slice], T]) -> Iterator[T]:
+        """Yield the results of `task` on consecutive parts of the states `keys`."""
+        try:
+            yield from batches.run(len(keys), task)
+        except TooLarge as excess:
+            excess.at = excess.at or self.world.program.actions[0].at
+            notes = () if excess.row is None else self.world.space.whereabouts(keys[excess.row])
+            raise self.refusal(excess.limit, excess.error(*notes)) from None
 
     def rows(self, keys: Keys) -> Rows:
         return self.world.rows(keys).bind({KEY: keys})
 
-    def split_terminal(self, rows: Rows) -> tuple[Ints, Rows]:
-        """Return the origins of the terminal rows, and the other rows."""
-        ends = terminal_mask(self.terminal, rows)
-        return rows[ORIGIN][ends], rows.where(~ends)
+    def attempt(
+        self, task: Callable[[Rows], T], rows: Rows, action: int | None, faulty: list[Faulty]
+    ) -> T | None:
+        """Add the states that have a fault to `faulty`, and try again without them."""
+        while rows.size:
+            try:
+                return task(rows)
+            except Fault as fault:
+                blamed = np.isin(rows[ORIGIN], np.asarray(fault.rows))
+                faulty.append(Faulty(self.world, rows[KEY][blamed], action, fault))
+                fault.rows = fault.__traceback__ = fault.__context__ = None
+                rows = rows.where(~blamed)
+        return None
 
-    def moves(self, number: int, states: Rows) -> Moves[StepResult] | None:
-        """Run an action with each choice of arguments that it allows, if there is any."""
-        action = self.world.program.actions[number]
-        guard, by_state = action.guard, dict[str, core.Expression]()
-        if self._has_fixed_choices[number]:
-            if guard:
-                guard = hoist(guard, reads(guard) - {c.slot for c in action.choices}, by_state)
-            pairs, labels = _fixed_choices(number, action, states, by_state)
-        else:
-            pairs, labels = expand(action.choices, states, limits.ACTIONS, "a state")[0], None
-        if guard and pairs.size:
-            pairs = pairs.where(evaluate_as(truth, guard, pairs))
-        if not pairs.size:
-            return None
-        if labels is None:
-            shown = tuple(evaluate(each, pairs) for each in action.shown)
-            labels, codes = Labels(number, shown, pairs.size).distinct()
-        else:
-            codes = pairs[_LABEL]
-        try:
-            return Moves(pairs[ORIGIN], codes, labels, self.step(number, pairs, codes))
-        except Fault as fault:
-            first = labels.at(codes[np.asarray(fault.rows)[:1]])
-            fault.label = next(spelled(self.world.program, [first]))[0]
-            raise fault.through(pairs[ORIGIN]) from None
+    def live_states(self, keys: Keys, faulty: list[Faulty]) -> tuple[Rows, Mask]:
+        """Return the rows of those of the sorted `keys` that go on, and which are terminal."""
+        terminal = np.zeros(len(keys), bool)
+        terminal[-1] = keys[-1] == self.world.space.size
+        rows = self.rows(keys[:-1] if terminal[-1] else keys)
+        tested = self.attempt(lambda some: (some, self.ends(some)), rows, None, faulty)
+        rows, ends = tested or (rows.where(False), terminal[:0])
+        terminal[rows[ORIGIN][ends]] = True
+        return rows.where(~ends), terminal
+
+    def ends(self, states: Rows) -> Mask:
+        """Return which states are terminal."""
+        return terminal_mask(self.terminal, states)
+
+    def add_idle(self, keys: Keys, faulty: list[Faulty]) -> None:
+        """Add those of some states without a pair to `faulty` that are not in it yet."""
+        for each in faulty:
+            keys = keys[~np.isin(keys, each.keys)]
+        if len(keys):
+            faulty.append(Faulty(self.world, keys, None, None))
+
+    def labelled(self, fault: Fault, choices: Choices) -> Fault:
+        """Turn a fault whose rows are numbers of pairs into one of their states."""
+        first = choices.labels.at(choices.codes[np.asarray(fault.rows)[:1]])
+        fault.label = spell_all(self.world.program, [first]).labels[0]
+        return fault.through(choices.pairs[ORIGIN])
+
+
+def choose(number: int, action: core.Action, states: Rows) -> Choices | None:
+    """Return the choices of arguments that an action allows in some states, if there is any."""
+    guard, by_state = action.guard, dict[str, core.Expression]()
+    arguments = {clause.slot for clause in action.choices}
+    asked = reads(*action.shown, *(part for _, *parts in action.choices for part in parts))
+    if arguments and asked <= arguments:
+        guard = guard and hoist(guard, reads(guard) - arguments, by_state)
+        pairs, labels = _fixed_choices(number, action, states, by_state)
+    else:
+        pairs, labels = expand(action.choices, states, limits.ACTIONS, "a state")[0], None
+    if guard and pairs.size:
+        pairs = pairs.where(evaluate_as(truth, guard, pairs))
+    if not pairs.size:
+        return None
+    if labels is not None:
+        return Choices(pairs, labels, pairs[_LABEL])
+    shown = tuple(evaluate(each, pairs) for each in action.shown)
+    return Choices(pairs, *Labels(number, shown, pairs.size).distinct())
 
 
 def _fixed_choices(

@@ -17,26 +17,30 @@ from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
 from mdpkit.core.stages import FAULT, rounding_of
-from mdpkit.core.threads import gather, in_chunks, in_parallel
+from mdpkit.core.threads import gather, in_chunks
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import LimitError
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.budget import TooLarge
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.exploration.afterstates import LOOPS, MANY_PAIRS, AfterstateExpander, Batch
+from mdpkit.language.exploration.afterstates import LOOPS, AfterstateExpander
 from mdpkit.language.exploration.expansion import Faulty
 from mdpkit.language.exploration.keysets import positions, union
 from mdpkit.language.exploration.labels import unify
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.staging import ABSOLUTE_REWARDS, REWARD, Staged, build_stages
 from mdpkit.language.exploration.steps import with_errors
+from mdpkit.language.exploration.terms import Part, add_term, number_afterstates
 
 _USES = 100
 """The products that a solver is taken to need, when it is decided which stages to fuse."""
 
 _ROUND = 200_000
 """The fixed cost of a round of the search, in pairs that could be listed in that time."""
+
+_STATES_AT_ONCE = 1 << 18
+"""Enough states to share the statements of a prefix, and few enough for the cache."""
 
 _NEAR = 16
 """Once one in so many states of the box is reached, all of it is compiled."""
@@ -62,61 +66,60 @@ class Factored:
     def __init__(self, expander: AfterstateExpander, keys: Keys) -> None:
         self.expander, self.world, self.keys = expander, expander.world, keys
         self.faulty: list[Faulty] = []
-        self.size, batches = Size(), []
-        self.size.check_estimate(expander, keys)
-        for batch, faulty in expander.expand(keys):
-            batches.append(batch)
+        self.terminal, counts, parts = np.empty(len(keys), bool), np.zeros(len(keys), np.int32), []
+        Size().check_estimate(expander, keys)
+        self.size = Size()
+        for start in range(0, len(keys), _STATES_AT_ONCE):
+            own = slice(start, start + _STATES_AT_ONCE)
+            self.terminal[own], found, faulty = expander.expand(keys[own])
+            for part in found:
+                parts.append(part._replace(states=(part.states + start).astype(np.int32)))
+                counts[parts[-1].states] += part.counts
             self.faulty += faulty
-            self.size = self.size.plus([batch.size])
+            self.size = self.size.plus([Size(len(keys[own]), int(counts[own].sum()))])
             self.size.check(expander)
             progress.report(f"compiling: {self.size.states:,} states", self.size.states / len(keys))
-        self.terminal = np.concatenate([batch.terminal for batch in batches])
-        self.offsets = offsets_of(np.concatenate([np.diff(batch.offsets) for batch in batches]))
+        self.offsets = offsets_of(counts)
         self.branches: list[Staged] = []
         self._contracted: dict[int, tuple[list[Contraction], Ints]] = {}
         with budget.fresh():
-            self._assemble(batches, self._number_afterstates(batches))
+            self._assemble(parts)
 
-    def _number_afterstates(self, batches: Sequence[Batch]) -> dict[int, Ints]:
-        """Build the `branches`, and return the afterstates of each part of a batch, by its `id`."""
-        firsts = np.cumsum([0, *(len(batch.keys) for batch in batches[:-1])]).tolist()
-        parts = [
-            (k, part) for k, batch in zip(firsts, batches, strict=True) for part in batch.parts
-        ]
-        numbered, start = {}, 0
-        for branch in sorted({part.branch for _, part in parts}):
-            own = [(first, part) for first, part in parts if part.branch == branch]
+    def _assemble(self, parts: Sequence[Part]) -> None:
+        """Add up the arrays by pair, and build the `branches`."""
+        n_pairs, free, placed = self.size.pairs, self.offsets[:-1].copy(), []
+        self.labels, recodes = unify([[p.labels] for p in parts], [p.codes for p in parts])
+        self.codes = np.zeros(n_pairs, recodes[0].dtype)
+        amounts = [np.zeros(n_pairs) for _ in ("reward", *self.expander.ledger.tallies)]
+        self.rewards, self.tallies = amounts[0], tuple(amounts[1:])
+        for part, recode in zip(parts, recodes, strict=True):
+            placed.append((part, places := free.take(part.states)))
+            free[part.states] += part.counts
+            add_term(self.codes, places, part.counts, recode.take(part.codes), part.starts)
+            for term in part.terms:
+                for total, table in zip(amounts, term.amounts, strict=False):
+                    if table is not None:
+                        add_term(total, places, part.counts, table, term.starts)
+        if not all(
+            np.isfinite([each.min(initial=0), each.max(initial=0)]).all() for each in amounts
+        ):
+            # The flat form tells where a sum overflows, and whether play gets there.
+            raise TooLarge(limits.TRANSITIONS, "the model")
+        self.afterstates: Ints = np.zeros(n_pairs, np.int32)
+        for branch in sorted({part.branch for part in parts}):
+            own = [each for each in placed if each[0].branch == branch]
+            start = sum(size_of(each.entry) for each in self.branches)
             if branch == LOOPS:
                 ends = np.flatnonzero(self.terminal)
+                self.afterstates[self.offsets[ends]] = np.arange(len(ends))
                 frame = (Axis(len(ends)),)
-                staged = Staged(frame, (), frame, self.keys[ends])
-                elements = [ends.searchsorted(part.states.astype(int) + k) for k, part in own]
-            else:
-                axes, elements = self.expander.number_afterstates(branch, self.keys, own)
-                remainder = self.expander.remainders[branch]
-                staged = build_stages(self.world, remainder, axes, self.expander.ledger)
-            self.branches.append(staged)
-            for (_, part), each in zip(own, elements, strict=True):
-                numbered[id(part)] = each + start if start else each
-            start += size_of(staged.entry)
-        return numbered
-
-    def _assemble(self, batches: list[Batch], numbered: dict[int, Ints]) -> None:
-        self.labels, recodes = unify([b.labels for b in batches], [b.codes for b in batches])
-        n_pairs, starts = self.size.pairs, np.cumsum([0, *(len(b.codes) for b in batches)])
-        self.codes, self.rewards = np.empty(n_pairs, recodes[0].dtype), np.empty(n_pairs)
-        self.tallies = tuple(np.empty(n_pairs) for _ in self.expander.ledger.tallies)
-        self.afterstates: Ints = np.empty(n_pairs, np.int32)
-
-        def place(number: int) -> None:
-            batch, own = batches[number], slice(starts[number], starts[number + 1])
-            self.codes[own], self.rewards[own] = recodes[number].take(batch.codes), batch.rewards
-            for whole, part in zip(self.tallies, batch.tallies, strict=True):
-                whole[own] = part
-            elements = np.concatenate([numbered.pop(id(part)) for part in batch.parts])
-            self.afterstates[own] = elements if batch.order is None else elements.take(batch.order)
-
-        in_parallel(place, range(len(batches)), n_pairs > MANY_PAIRS)
+                self.branches.append(Staged(frame, (), frame, self.keys[ends]))
+                continue
+            remainder = self.expander.remainders[branch]
+            axes = number_afterstates(
+                own, remainder.entry, list(self.expander.items), self.afterstates, start
+            )
+            self.branches.append(build_stages(self.world, remainder, axes, self.expander.ledger))
 
     @cached_property
     def successors(self) -> Keys:
@@ -132,10 +135,10 @@ class Factored:
         """Return the transitions to the states `columns`, which must hold all that can follow."""
         if uses not in self._contracted:
             contractions = [_contraction(each, each.exit, uses) for each in self.branches]
-            self._contracted[uses] = (
-                contractions,
-                gather(self._projection(contractions), self.afterstates),
-            )
+            afterstates = self.afterstates
+            if [each.entry for each in contractions] != [each.entry for each in self.branches]:
+                afterstates = gather(self._projection(contractions), afterstates)
+            self._contracted[uses] = contractions, afterstates
         contractions, afterstates = self._contracted[uses]
         branches = []
         for staged, contraction in zip(self.branches, contractions, strict=True):

@@ -66,9 +66,13 @@ def hoist(
 
 
 class Folder:
-    """Folds expressions in one world. What has a fault stays, to be raised only where it is run."""
+    """Folds expressions in one world. What has a fault stays, to be raised only where it is run.
+
+    `indices` collects the slots that choose an item of a list which is not constant.
+    """
 
     def __init__(self, world: World) -> None:
+        self.indices: set[str] = set()
         self._row = world.one_row()
         self._items_left = _MOST_ITEMS
 
@@ -81,6 +85,9 @@ class Folder:
                 return node
             case core.Apply(_, _, arguments):
                 node = _restructured(node._replace(arguments=self._each(arguments, known)))
+                match node:
+                    case core.Apply(_, "index" | "replace", (items, index, *_)) if reads(items):
+                        self.indices |= reads(index)
             case core.Logic():
                 node = self._logic(node, known)
             case core.Conditional(at, test, then, otherwise):

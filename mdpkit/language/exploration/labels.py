@@ -101,16 +101,27 @@ def spell(name: str, arguments: Sequence[Any]) -> str:
     return f"{name}({listed})" if name and arguments else name or listed
 
 
-def spelled(program: core.Program, table: Sequence[Labels]) -> Iterator[tuple[str, str | None]]:
-    """Yield each label with its direction: its one such argument, or else its action's."""
+class Spelled(NamedTuple):
+    """The `labels` as they are shown, and with every digit of their reals, and their directions."""
+
+    labels: list[str]
+    exact: list[str]
+    directions: list[str | None]
+
+
+def spell_all(program: core.Program, table: Sequence[Labels]) -> Spelled:
+    """Return each label with its direction: its one such argument, or else its action's."""
+    found = Spelled([], [], [])
     for number, values, size in table:
-        if number == len(program.actions):
-            yield NO_ACTION, None
-            continue
-        action = program.actions[number]
+        action = program.actions[number] if number < len(program.actions) else None
+        name, direction = (action.name, action.direction) if action else (NO_ACTION, None)
         rows = to_python(values, size, program.symbols)
-        labels = [spell(action.name, arguments) for arguments in rows]
-        has_reals = action.name and any("." in label for label in labels)
-        for label, arguments in zip(shortened(labels) if has_reals else labels, rows, strict=True):
-            ways = [each for each in arguments if each in DIRECTIONS] or [action.direction]
-            yield label, ways[0] if len(ways) == 1 else None
+        labels = [spell(name, arguments) for arguments in rows]
+        found.labels.extend(shortened(labels) if name and "." in "".join(labels) else labels)
+        found.exact.extend(labels)
+        if any(not is_list(value) and value.dtype.kind == "u" for value in values):
+            ways = ([each for each in row if each in DIRECTIONS] or [direction] for row in rows)
+            found.directions.extend(each[0] if len(each) == 1 else None for each in ways)
+        else:
+            found.directions.extend([direction] * size)
+    return found

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.grouping import factorize, number_rows
 from mdpkit.core.rows import members, offsets_of
+from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import arithmetic, budget
 from mdpkit.language.evaluation.budget import Wide
 from mdpkit.language.evaluation.execute import Ledger
+from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import columns_of
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.expansion import Expander, Listing
+from mdpkit.language.exploration.expansion import Expander, Faulty, choose
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import (
@@ -93,7 +97,16 @@ class Piece(NamedTuple):
         )
 
 
-class FlatExpander(Expander[Stepped, Piece]):
+class _ActionPairs(NamedTuple):
+    """The pairs of one action: the row of each one's state, its place in `labels`, and its step."""
+
+    states: Ints
+    codes: Ints
+    labels: Labels
+    step: Stepped
+
+
+class FlatExpander(Expander):
     """Lists every transition.
 
     Unless its `patience` is None, it raises `Wide` past a limit that stages might keep within, and
@@ -112,8 +125,39 @@ class FlatExpander(Expander[Stepped, Piece]):
         self._patience = self._allowance = math.inf if patience is None else patience
         self._seen: Counter[int] = Counter()
         self._seen_then: Counter[int] = Counter()
+        self._batches = budget.Batches(thread_count())
 
-    def step(self, number: int, pairs: Rows, labels: Ints) -> Stepped:
+    def expand(self, keys: Keys) -> Iterator[tuple[Piece, list[Faulty]]]:
+        """Yield batches of the sorted `keys` in order, each as large as suits the cache."""
+        return self.in_batches(self._batches, keys, lambda part: self._batch(keys[part]))
+
+    def count(self, keys: Keys) -> tuple[int, int]:
+        return Size().plus(piece.size for piece, _ in self.expand(keys))[1:]
+
+    def _batch(self, keys: Keys) -> tuple[Piece, list[Faulty]]:
+        faulty: list[Faulty] = []
+        live, terminal = self.live_states(keys, faulty)
+        count = len(self.world.program.actions)
+        tried = (self.attempt(partial(self.run_action, k), live, k, faulty) for k in range(count))
+        actions = [each for each in tried if each]
+        if len(ends := np.flatnonzero(terminal)) or not actions:
+            loops = self_loops(keys[ends], self.ledger)
+            actions.append(_ActionPairs(ends, np.zeros_like(ends), Labels(count), loops))
+        piece = self._piece(keys, terminal, actions)
+        self.add_idle(keys[piece.offsets[1:] == piece.offsets[:-1]], faulty)
+        return piece, faulty
+
+    def run_action(self, number: int, states: Rows) -> _ActionPairs | None:
+        """Run an action with each choice of arguments that it allows, if there is any."""
+        if not (choices := choose(number, self.world.program.actions[number], states)):
+            return None
+        pairs, labels, codes = choices
+        try:
+            return _ActionPairs(pairs[ORIGIN], codes, labels, self._step(number, pairs))
+        except Fault as fault:
+            raise self.labelled(fault, choices) from None
+
+    def _step(self, number: int, pairs: Rows) -> Stepped:
         step = self.world.program.actions[number].step
         seen = self._seen[number] + pairs.size
         # Sharing is looked for each time that an action's outcomes have grown several times over.
@@ -134,44 +178,52 @@ class FlatExpander(Expander[Stepped, Piece]):
         live = tuple(rows[slot] for slot in sorted(needed(step.random, step.writes)))
         return len(number_rows(columns_of((unwritten, *live)), rows.size)[0])
 
-    def loops(self, keys: Keys) -> Stepped:
-        return self_loops(keys, self.ledger)
-
     def refusal(self, limit: limits.Limit, error: LimitError) -> Exception:
         stages_may_fit = limit in (limits.TRANSITIONS, limits.OUTCOMES, limits.OPERATIONS)
         return Wide(error) if self._may_factor and stages_may_fit else error
 
-    def gather(self, listing: Listing[Stepped]) -> Piece:
-        steps = [each.step for each in listing.moves]
-        draws = steps[0].draws
-        if listing.order is not None:
+    def _piece(self, keys: Keys, terminal: Mask, actions: Sequence[_ActionPairs]) -> Piece:
+        """Sort the pairs of some actions by their states."""
+        states, codes, labels, steps = zip(*actions, strict=True)
+        draws, order = steps[0].draws, None
+        if len(actions) > 1:
             draws = Draws(*map(np.concatenate, zip(*(step.draws for step in steps), strict=True)))
+            order = np.argsort(owners := np.concatenate(states), kind="stable")
+            offsets = offsets_of(np.bincount(owners, minlength=len(keys)))
+        else:
+            offsets = states[0].searchsorted(np.arange(len(keys) + 1)).astype(np.int32)
+
+        def by_pair(parts: Sequence[Any]) -> Any:
+            return parts[0] if order is None else np.concatenate(parts).take(order)
+
+        *starts, count = np.cumsum([0, *(each.size for each in labels)]).tolist()
+        narrow = np.min_scalar_type(count)
         if len(draws.targets) > max(self._allowance, _WIDE * len(draws.lengths)):
             raise Wide
         self._allowance -= len(draws.targets) * (len(draws.targets) > _WIDE * len(draws.lengths))
         budget.current().claim(limits.OUTCOMES, len(draws.targets), "one step")
         successors, targets = factorize(draws.targets)
         lengths, _, probabilities, earned = draws
-        if listing.order is not None:
-            entries = members(offsets_of(lengths), listing.order).astype(np.intp)
-            lengths, targets = lengths.take(listing.order), targets.take(entries)
+        if order is not None:
+            entries = members(offsets_of(lengths), order).astype(np.intp)
+            lengths, targets = lengths.take(order), targets.take(entries)
             probabilities, earned = (
                 probabilities.take(entries),
                 earned.take(entries) if len(earned) else earned,
             )
-        rewards, errors = listing.by_pair([step.rewards for step in steps]), None
+        rewards, errors = by_pair([step.rewards for step in steps]), None
         if any(step.errors is not None for step in steps):
-            errors = listing.by_pair(
+            errors = by_pair(
                 [np.zeros(len(s.rewards)) if s.errors is None else s.errors for s in steps]
             )
         return Piece(
-            listing.keys,
-            listing.terminal,
-            listing.offsets,
-            listing.codes,
-            listing.labels,
+            keys,
+            terminal,
+            offsets,
+            by_pair([own.astype(narrow) + k for own, k in zip(codes, starts, strict=True)]),
+            list(labels),
             rewards,
-            tuple(map(listing.by_pair, zip(*(step.tallies for step in steps), strict=True))),
+            tuple(map(by_pair, zip(*(step.tallies for step in steps), strict=True))),
             offsets_of(lengths),
             targets,
             successors,

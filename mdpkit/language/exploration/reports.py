@@ -28,7 +28,7 @@ from mdpkit.language.exploration.assembly import assemble
 from mdpkit.language.exploration.expansion import Faulty
 from mdpkit.language.exploration.factoring import Factored, FactoredSearch, UnknownFault
 from mdpkit.language.exploration.keysets import positions, union
-from mdpkit.language.exploration.labels import spelled
+from mdpkit.language.exploration.labels import spell_all
 from mdpkit.language.exploration.pieces import FlatExpander, Piece
 from mdpkit.language.exploration.search import Exploration
 from mdpkit.language.exploration.steps import blame_assignment
@@ -67,7 +67,7 @@ def _finding(
     def run_flat(watch: Watcher) -> None:
         expander = FlatExpander(world, search.expanders[0].terminal, Ledger(watch=watch))
         rows = expander.rows(keys)
-        expander.split_terminal(rows) if action is None else expander.moves(action, rows)
+        expander.ends(rows) if action is None else expander.run_action(action, rows)
 
     # The batch told only that this state has the fault; alone, it also tells with which values.
     try:
@@ -180,7 +180,7 @@ def _sound_pairs(model: Piece | Factored) -> Mask:
 
 def _labels(world: World, model: Piece | Factored) -> list[str]:
     with world.running():
-        return [label for label, _ in spelled(world.program, model.labels)]
+        return spell_all(world.program, model.labels).labels
 
 
 def _label(world: World, models: Sequence[Piece | Factored], pairs: Ints, number: int) -> str:

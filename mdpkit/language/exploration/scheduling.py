@@ -34,14 +34,15 @@ class Remainder(NamedTuple):
 class Schedule(NamedTuple):
     """A step as a prefix that draws nothing and leads to an afterstate, and its `remainder`.
 
-    The prefix has three blocks: what reads only the state, what reads only the arguments, and the
-    rest. Remainders with equal `signature` do the same, on the slots of their `entry` in turn.
+    The prefix has three parts: what reads only the state, what reads only the arguments, and the
+    rest, in groups of nodes that need nothing from each other. Remainders with equal `signature` do
+    the same, on the slots of their `entry` in turn.
     """
 
     arguments: dict[str, str]
     by_state: Node
     by_arguments: Node
-    by_pair: Node
+    by_pair: list[list[Node]]
     remainder: Remainder
     signature: Hashable
 
@@ -64,10 +65,20 @@ def schedule(step: Unrolled) -> Schedule:
         prefix = [_hoisting(node, known, hoisted) for node in prefix]
         for slot, value in list(hoisted.items())[count:]:
             early.append(Node.of([core.Assign(value.at, slot, value)], [slot]))
-    by_pair = joined(prefix, live)
-    live |= by_pair.reads
+    live = live.union(*(node.reads for node in prefix))
     first, second = joined(by_state, live, step.items), joined(by_arguments, live, step.arguments)
-    return Schedule(step.arguments, first, second, by_pair, remainder, signature)
+    return Schedule(step.arguments, first, second, _connected(prefix), remainder, signature)
+
+
+def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
+    """Return the connected components of the graph in which a node needs the slots of others."""
+    groups: list[tuple[frozenset[str], list[Node]]] = []
+    for node in nodes:
+        needed = [group for group in groups if group[0] & node.reads]
+        groups = [group for group in groups if not group[0] & node.reads]
+        writes = node.writes.union(*(slots for slots, _ in needed))
+        groups.append((writes, [*(each for _, own in needed for each in own), node]))
+    return [own for _, own in groups]
 
 
 def _hoisting(node: Node, slots: Set[str], hoisted: dict[str, core.Expression]) -> Node:

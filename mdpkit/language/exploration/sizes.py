@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Size(NamedTuple):
     def plus(self, others: Iterable[Size]) -> Size:
         return Size(*map(sum, zip(self, *others, strict=True)))
 
-    def check(self, expander: Expander[Any, Any], is_estimate: bool = False) -> None:
+    def check(self, expander: Expander, is_estimate: bool = False) -> None:
         """Raise the expander's refusal if this is past a limit."""
         for limit, count in zip(_LIMITS, self, strict=True):
             if count > limit.value * (MARGIN if is_estimate else 1):
@@ -38,14 +38,14 @@ class Size(NamedTuple):
                 estimate = (f"by an estimate it has at least {count:.1e}",) * is_estimate
                 raise expander.refusal(limit, limit.error("the model", notes=(*estimate, *notes)))
 
-    def check_estimate(self, expander: Expander[Any, Any], keys: Keys) -> None:
+    def check_estimate(self, expander: Expander, keys: Keys) -> None:
         """Raise `LimitError` if a sample of `keys` shows that they would go far past a limit."""
         if len(keys) < 64 * _SAMPLE:
             return
         # One from each stretch of equal length, at random, since a fixed stride may hit a pattern.
         places = (np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) / _SAMPLE
         sample = keys[(places * len(keys)).astype(int)]
-        found = Size().plus(batch.size for batch, _ in expander.expand(sample))
+        found = _SAMPLE, *expander.count(sample)
         total = self.plus([Size(*(count * len(keys) // _SAMPLE for count in found))])
         total.check(expander, is_estimate=True)
 

@@ -48,17 +48,19 @@ class Unrolled(NamedTuple):
         items: The slots that hold the items of the state at first, in order.
         arguments: For each slot that holds an argument, the action's own slot.
         results: The slots that hold the items of the next state, in order, if there can be one.
+        indices: The action's own slots of those arguments that choose among the state's items.
     """
 
     items: tuple[str, ...]
     arguments: dict[str, str]
     nodes: list[Node]
     results: tuple[str, ...]
+    indices: frozenset[str]
 
 
-def unroll(world: World, action: core.Action) -> Unrolled:
-    """Return the step of `action` as nodes. It must be called within a budget."""
-    return _Unroller(world).unroll(action)
+def unroll(world: World, action: core.Action, known: Environment) -> Unrolled:
+    """Return the step of `action`, with some arguments `known`. Call it within a budget."""
+    return _Unroller(world).unroll(action, known)
 
 
 def item_slots(world: World) -> dict[str, tuple[Variable, int]]:
@@ -86,13 +88,13 @@ class _Unroller:
         self._guard_of: dict[str, Guard] = {}
         self._accepted_by = {slot: variable for slot, (variable, _) in self._items.items()}
 
-    def unroll(self, action: core.Action) -> Unrolled:
+    def unroll(self, action: core.Action, known: Environment) -> Unrolled:
         at, variables = action.step.at, self._space.variables
         for name, variable in variables.items():
             own = [core.Slot(at, s) for s, (v, _) in self._items.items() if v is variable]
             self._values[name] = own[0] if variable.count is None else list_of(at, own)
         arguments = {self._new_slot(at).name: clause.slot for clause in action.choices}
-        self._values |= {own: core.Slot(at, slot) for slot, own in arguments.items()}
+        self._values |= {own: core.Slot(at, slot) for slot, own in arguments.items()} | known
         for slot, (_, domain, _) in zip(arguments, action.choices, strict=True):
             domain = domain.value if isinstance(domain, core.Constant) else domain
             if isinstance(domain, core.Apply) and domain.function == "..":
@@ -106,7 +108,12 @@ class _Unroller:
                 if item.name not in self._items:
                     where = (core.Literal(at, each) for each in (self._space, variable, position))
                     self._define(core.Apply(at, "code of item", (*where, item)))
-        return Unrolled(tuple(self._items), arguments, self._nodes, tuple(results))
+        indices = self._folder.indices
+        for node in reversed(self._nodes):
+            if node.writes & indices and not contains(node.block, core.Draw, core.Chance):
+                indices |= node.reads
+        chosen = frozenset(own for slot, own in arguments.items() if slot in indices)
+        return Unrolled(tuple(self._items), arguments, self._nodes, tuple(results), chosen)
 
     def _block(self, statements: core.Block, guard: Guard) -> None:
         for statement in statements:
