@@ -1,10 +1,10 @@
 """`mdpkit solve`, and what every command shares."""
 
+from mdpkit.resources import VERSION
 import json
 import os
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -138,7 +138,7 @@ def test_a_closed_pipe_is_no_failed_property(call):
 
 
 def test_the_version(command):
-    assert command("--version") == (0, f"mdpkit {version('mdpkit')}\n", "")
+    assert command("--version") == (0, f"mdpkit {VERSION}\n", "")
 
 
 def test_a_repeated_list_adds_up(command):

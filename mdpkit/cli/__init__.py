@@ -18,6 +18,7 @@ import click
 from mdpkit.cli.terminal import INTERRUPTED, progress_bar, redirect_as_utf8, showing_warnings
 from mdpkit.core.files import protecting_inputs
 from mdpkit.errors import Diagnostic, LimitError, MdpError, unknown
+from mdpkit.resources import VERSION
 
 COMMANDS = (
     *("solve", "evaluate", "check", "simulate", "learn", "verify", "sweep"),
@@ -69,7 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
         help="Solve, learn and verify Markov decision processes.",
         context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
     )
-    click.version_option(package_name="mdpkit", message="mdpkit %(version)s")(commands)
+    click.version_option(VERSION, message="mdpkit %(version)s")(commands)
     commands.main(arguments, prog_name="mdpkit", windows_expand_args=False)
 
 

@@ -26,7 +26,7 @@ def reproduce(name: str, *, runs: int | None = None, seed: int = 0) -> Finding:
     """Run one of the textbook experiments.
 
     Args:
-        name: A key of `EXPERIMENTS`, such as "cliff_walking".
+        name: A name that `mdpkit reproduce --help` lists, such as "cliff_walking".
         runs: The runs of each agent, in place of the experiment's own number.
         seed: The seed of those runs.
 

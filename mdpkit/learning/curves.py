@@ -23,7 +23,7 @@ class Curve(Tabular):
     """A learning curve, as `Run.curve` returns it.
 
     Attributes:
-        measure: One of `MEASURES`.
+        measure: The name that `Run.curve` takes, such as "return".
         title: The measure in the model's own terms, such as "total cost per episode".
         unit: Whether `at` counts each "step" or each "episode", from 1.
         at: The place of each point. A return or length is the mean since the point before.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -119,8 +120,11 @@ def policy(
     *second, x = dimensions_of(mdp, states)
     ax = axes(ax)
     if second:
-        taken = scene.taken[states]
-        _action_map(ax, second[0], x, _actions(mdp, taken), scene.best[taken])
+        # The actions of all slices are on the scale, so that each keeps its colour in every one.
+        everywhere = np.union1d(states, nonterminal_states(mdp, None))
+        action = _actions(mdp, scene.taken[everywhere])
+        action = replace(action, codes=action.codes[everywhere.searchsorted(states)])
+        _action_map(ax, second[0], x, action, scene.best[scene.taken[states]])
         return _captioned(ax, scene.caption)
     pairs = members(mdp.offsets, states)
     items = np.repeat(np.arange(len(states)), sizes_of(mdp.offsets, states))
@@ -196,7 +200,7 @@ def _action_map(ax: Axes, y: Dimension, x: Dimension, action: Dimension, shown: 
         palette = ListedColormap(COLOURS[:count]) if count <= len(COLOURS) else colormaps["viridis"]
         scale = ScalarMappable(Normalize(-0.5, count - 0.5), palette)
     else:
-        scale = colour_scale(amounts, finite_range(amounts))
+        scale = colour_scale(amounts, finite_range(action.levels))
     draw_cells(ax, y, x, colours_of(scale, amounts) * shown[:, None])
     if action.is_numeric:
         write_numbers(ax, y, x, amounts, shown)

@@ -51,6 +51,17 @@ class Dimension:
         """Where each item lies on a chart's axis."""
         return self.levels[self.codes] if self.is_numeric else self.codes
 
+    def without_gaps(self) -> Dimension:
+        """Return integers with evenly spaced levels, unless most of those would be unused."""
+        if self.levels.dtype.kind not in "iu":
+            return self
+        offsets = self.levels.astype(np.int64) - self.levels[0]
+        step = np.gcd.reduce(offsets) or 1
+        if (count := offsets[-1] // step + 1) > 2 * len(offsets):
+            return self
+        levels = self.levels[0] + step * np.arange(count)
+        return Dimension(self.title, levels, (offsets // step)[self.codes])
+
     def label(self, axis: Axis) -> None:
         """Title an axis of `positions`."""
         if self.levels.dtype.kind in "iu":
@@ -84,7 +95,7 @@ def dimensions_of(mdp: MDP, states: Ints) -> list[Dimension]:
     sizes = [len(dimension.levels) for dimension in varying]
     is_plane = len(sizes) == 2 and sizes[0] * sizes[1] <= _MAX_CELLS_A_STATE * len(states) + 1e4
     if len(sizes) == 1 or is_plane:
-        return varying
+        return [each.without_gaps() for each in varying] if is_plane else varying
     return [Dimension.of("state number", states)]
 
 

@@ -106,6 +106,8 @@ def _frame(result: Drawable, mdp: MDP, where: Where, **options: Any) -> Figure:
     scene, slices = scene_of(result, options.get("step")), _slices(mdp, where)
     has_policy = scene.best is not None
     picture = Picture(5.5 * (1 + has_policy), 0.8 + 3.4 * len(slices))
+    # The usual layout misjudges the room beside square heat maps.
+    picture.set_layout_engine("compressed")
     rows = picture.subplots(len(slices), 1 + has_policy, squeeze=False)
     for (title, chosen), (left, *right) in zip(slices.items(), rows, strict=True):
         values(result, ax=left, where=chosen, **options)

@@ -176,6 +176,7 @@ def _compare(optimum: Solution, values: Any, policy: Any, tol: float) -> None:
     assert_close(mdp, _by_state(mdp, values), optimum.values, allowed, message)
     if policy is not None:
         earned = _earned(optimum, _in_order(mdp, policy), tol)
+        earned = solution_laws.excusing_unattained(earned, optimum)
         message = f"the policy earns {{}}, but the optimum is {{}} (tol={tol:g})"
         assert_close(mdp, earned.values, optimum.values, allowed + earned.errors, message)
 

@@ -52,11 +52,15 @@ def optimum_is_a_fixed_point(solution: Solution, rng: Generator) -> None:
 
 @invariant("the policy attains the optimum", needs_plain=False)
 def policy_attains_the_optimum(solution: Solution, rng: Generator) -> None:
-    """Under `Arrival`, no policy attains the infinity of a cycle that pays before one arrives."""
-    found, never = evaluate(solution.mdp, solution), solution.mdp.objective.never
-    if never is not None:
-        found = replace(found, values=np.where(solution.values == -never, -never, found.values))
+    found = excusing_unattained(evaluate(solution.mdp, solution), solution)
     _assert_same(found, solution, "the policy earns {}, not {}")
+
+
+def excusing_unattained(found: Evaluation, optimum: Solution) -> Evaluation:
+    """Under `Arrival`, no policy attains the infinity of a cycle that pays before one arrives."""
+    if (never := optimum.mdp.objective.never) is None:
+        return found
+    return replace(found, values=np.where(optimum.values == -never, -never, found.values))
 
 
 @invariant("the optimum dominates every policy")

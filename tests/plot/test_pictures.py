@@ -192,6 +192,31 @@ def test_two_variables_make_a_heat_map_with_the_first_upwards():
     assert len(plot.values(solution, where={"second": 2}).lines[0].get_xdata()) == 9
 
 
+PLANE = """var x: {0, 2, 3, 4, 5}; var y: 0..5; var z: 0..1
+action first when x < 3 { }
+action SECOND when x >= 3 and z == 0 { }
+action third when x >= 3 and z == 1 { }
+maximize discounted(0.5)"""
+
+
+def test_a_heat_map_keeps_the_scale_of_integers_and_the_colour_of_each_action():
+    solution = mdpkit.solve(mdpkit.loads(PLANE))
+    one, other = (plot.policy(solution, where={"z": z}).images[0].get_array() for z in (0, 1))
+    assert one.shape[:2] == (6, 6)
+    assert not one[1].any()
+    assert (one[0] == other[0]).all()
+    assert (one[5] != other[5]).any()
+
+
+@pytest.mark.parametrize("length", [15, 30, 45])
+def test_a_colour_bar_keeps_clear_of_the_next_chart(length):
+    solution = mdpkit.solve(mdpkit.loads(PLANE.replace("SECOND", "a" * length)))
+    figure = plot.overview(solution, where={"z": 0})
+    figure.draw_without_rendering()
+    left, right = (ax.get_tightbbox() for ax in figure.axes)
+    assert left.x1 < right.x0
+
+
 def test_a_diagram_has_each_transition():
     ax = plot.diagram(mdpkit.solve(model("robot")))
     assert len(ax.patches) == 6

@@ -162,6 +162,12 @@ def test_a_right_solver_passes():
     check_solver(takes_max_for_min, minimize=False, examples=20)
 
 
+def test_no_policy_has_to_attain_the_infinity_of_a_cycle_before_arrival():
+    text = "table { 0 a -> 0; 1 a -> 0; 1 b -> 1 reward 1 }\nmaximize arrival(state in {0})"
+    check_solution(mdp := mdpkit.loads(text), mdpkit.solve(mdp))
+    check_solver(mdpkit.solve, objective=mdpkit.Arrival, finite=False, examples=60)
+
+
 def test_our_own_solver_passes_also_where_values_are_infinite():
     check_solver(mdpkit.solve, objective=EVERY_OBJECTIVE, finite=False, examples=100)
 

@@ -44,7 +44,10 @@ _HINTS = {
     "range": "a range is written `lo..hi`, with both ends included",
     "ln": "the natural logarithm is `log`",
     **dict.fromkeys(("mean", "avg"), "write `sum(xs) / len(xs)`"),
-    **dict.fromkeys(("int", "float"), "a variable's domain is finite, as in `0..10`"),
+    "int": "`//`, `floor` and `round` give integers, and a domain is written as in `0..10`",
+    "float": "`/` gives a real, and a domain of reals is written `linspace(lo, hi, n)`",
+    "pow": "a power is written `**`",
+    "inf": "numbers are finite; to forbid an action, give it a `when`",
     **dict.fromkeys(_GRID_NAMES, "only a model with a `grid` has it"),
     **dict.fromkeys(queries.TERMS, "only a `property` can use it"),
 }

@@ -44,6 +44,9 @@ _PLAIN_FORMS = {
 # A pattern for the text from the unexpected token on, and its hint.
 _FOREIGN_SYNTAX = {
     r"elif\b": "write `else if`",
+    r"(?:[PRT]|LRA)(?:\{.*?\})?(?:min|max)? *= *\?": (
+        "only a PRISM or JANI file takes a PRISM property; write one such as `maximize reach(c)`"
+    ),
     r"&": "write `and`",
     r"\|": "write `or`",
     r"!(?!=)": "write `not`",
