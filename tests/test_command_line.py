@@ -1,6 +1,5 @@
 """`mdpkit solve`, and what every command shares."""
 
-from mdpkit.resources import VERSION
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 
 from mdpkit.cli import COMMANDS, main
 from mdpkit.core.files import replacing
+from mdpkit.resources import VERSION
 
 
 @pytest.fixture
@@ -398,3 +398,17 @@ def test_check_judges_the_objective_that_is_given(command):
     assert "warning" not in command("check", "m.mdp", model=model)[1]
     _, out, _ = command("check", "m.mdp", "--objective", "minimize total(until=x == 2)")
     assert out.count("no state meets this test") == 1
+
+
+def test_check_takes_a_table(command, tmp_path):
+    (tmp_path / "t.csv").write_text("state,action,next,reward\na,x,b,1\nb,x,b,0")
+    _, out, _ = command("check", "t.csv", "--objective", "maximize total", "--json")
+    fields = json.loads(out)
+    assert (fields["states"], len(fields["warnings"])) == (2, 2)
+    assert "dead end" in fields["warnings"][0]["message"]
+
+
+def test_simulate_reports_its_episodes(command):
+    assert "mean return   -13\n" in command("simulate", "cliff", "--episodes", "3")[1]
+    _, out, _ = command("simulate", "cliff", "--episodes", "2", "--max-steps", "5", "--json")
+    assert (json.loads(out)["returns"], json.loads(out)["truncated"]) == ([-5, -5], [True, True])

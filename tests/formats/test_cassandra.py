@@ -119,3 +119,16 @@ def test_wildcards_cost_only_what_they_fill(load):
     assert load(f"{head} T: * : * : * 0 T: * : * : 7 1").rewards.sum() == 200_000
     with pytest.raises(LimitError, match="transitions"):
         load(f"{head} T: * uniform")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEAD.replace("reward", "gain") + BODY, "`values` is reward or cost"),
+        (HEAD + "start exclude: sound worn" + BODY, "no state to start in"),
+        (HEAD + BODY + "T: run : sound : worn : worn 1", "at most an action, a state"),
+    ],
+)
+def test_a_wrong_setting_or_position_is_refused(load, text, message):
+    with pytest.raises(MdpError, match=message):
+        load(text)

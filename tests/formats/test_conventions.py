@@ -198,3 +198,15 @@ def test_amounts_are_tallied_and_an_export_keeps_them(load, tmp_path, name, sens
     amounts = {name: each.tolist() for name, each in mdp.amounts.items()}
     assert amounts == {"reward": [2, 0], "cost": [8, 0], "qaly": [0.5, 0]}
     assert mdp.objective.sign * mdp.rewards[0] == -6
+
+
+@pytest.mark.parametrize(
+    ("starts", "message"),
+    [(("-1", ""), "must be a probability"), (("1", "0.5"), "another `start`")],
+)
+def test_a_state_has_one_probability_as_the_start(tmp_path, starts, message):
+    (path := tmp_path / "t.csv").write_text(
+        "s,a,next,r,start\nu,x,u,1,{}\nu,y,u,1,{}".format(*starts)
+    )
+    with pytest.raises(ModelError, match=message):
+        mdpkit.load(path, objective="maximize average")

@@ -250,3 +250,29 @@ def test_rendering():
     assert image.render()[0, 0].tolist() == [213, 94, 0]
     with pytest.raises(MdpError, match="renders as ansi or human"):
         mdpkit.to_gymnasium(model("robot"), render_mode="rgb_array")
+
+
+class TwoStarts(OwnLake):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = int(self.np_random.integers(2))
+        return self.cell, {}
+
+
+def test_a_stated_start_is_believed_only_if_the_resets_follow_it():
+    env = TwoStarts(1)
+    env.initial_state_distrib = np.r_[0.5, 0.5, np.zeros(62)]
+    assert mdpkit.from_gymnasium(env, objective=Total()).start[:3].tolist() == [0.5, 0.5, 0]
+    env.initial_state_distrib = np.r_[0.95, 0.05, np.zeros(62)]
+    with pytest.raises(ModelError, match="starts at random"):
+        mdpkit.from_gymnasium(env, objective=Total())
+
+
+@pytest.mark.parametrize("options", [{}, {"num_envs": 2}])
+def test_an_environment_needs_a_reset_and_then_shows_each_step(options, capsys):
+    env = mdpkit.to_gymnasium(model("robot"), render_mode="human", **options)
+    with pytest.raises(gym.error.ResetNeeded):
+        env.action_masks()
+    env.reset(seed=0)
+    env.step(np.array([1, 1]) if options else 1)
+    assert capsys.readouterr().out.count("=") == 2 * options.get("num_envs", 1)

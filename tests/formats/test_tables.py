@@ -217,3 +217,11 @@ def test_an_exported_table_has_a_column_for_each_named_amount(path):
         "energy": [0, 0, 1, 2, 2, 3],
         "p": [0.5] * 6,
     }
+
+
+@pytest.mark.parametrize("domain", ["0..1", "{end, other}"])
+def test_the_state_after_a_stop_stays_apart_from_the_values_of_a_lone_variable(path, domain):
+    mdp = mdpkit.loads(f"var x: {domain}\naction a {{ reward 2; stop }}\nmaximize total")
+    export(mdp, path)
+    back = mdpkit.solve(mdpkit.load(path, objective="maximize total"))
+    assert sorted(back.values) == [0, 2, 2]

@@ -1,5 +1,6 @@
 """Agents of one's own: the protocol, its objectives, its measures and its errors."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -298,3 +299,30 @@ class Shadowed(mdpkit.QLearning):
 def test_a_mistake_is_named(call, message):
     with pytest.raises(MdpError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("method", "place"), [("start", "before step 1"), ("end_episode", "episode 1, step 4")]
+)
+def test_an_exception_between_steps_names_its_method(method, place):
+    kind = type("Faulty", (Diary,), {method: lambda *_: 1 / 0})
+    with pytest.raises(MdpError, match=f"Faulty.{method} raised ZeroDivisionError(?s:.*){place}"):
+        learn(COSTLY, kind(len), episodes=1)
+
+
+def test_values_by_stage_look_ahead_to_the_next_stage():
+    mdp = mdpkit.loads(LINE + "minimize horizon(4, final=10)")
+    exact, agent = mdpkit.solve(mdp), Diary(len)
+    agent.values = [-exact.stage(stage).values for stage in range(4)]
+    run = learn(mdp, agent, episodes=1)
+    assert run.q[0] == pytest.approx(exact.q)
+    assert run.policy_value[0] == pytest.approx(exact.start_value)
+
+
+def test_what_cannot_reach_another_process_is_named():
+    class Pickling(ThreadPoolExecutor):
+        def submit(self, *call):
+            return super().submit(*pickle.loads(pickle.dumps(call)))
+
+    with Pickling() as pool, pytest.raises(MdpError, match="until cannot be pickled"):
+        learn(MAZE, mdpkit.QLearning(), until=lambda _: True, executor=pool)

@@ -6,6 +6,7 @@ import sys
 import matplotlib.style
 import numpy as np
 import pytest
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
@@ -413,3 +414,35 @@ def test_only_the_actions_in_use_count_towards_the_curves_of_a_mixture():
 def test_a_mixture_of_many_actions_marks_the_less_likely():
     _, others = mixing(12).lines
     assert (others.get_label(), others.get_xydata().tolist()) == ("mixed with it", [[0, 19]])
+
+
+def test_a_run_shows_its_action_values_and_a_prediction_no_arrows():
+    maze = mdpkit.load("dyna_maze")
+    run = mdpkit.learn(maze, mdpkit.QLearning(), steps=3)
+    (triangles,) = (c for c in plot.grid(run, q=True).collections if type(c) is PolyCollection)
+    assert len(triangles.get_paths()) == 4 * np.count_nonzero(~maze.terminal)
+    ax = plot.grid(mdpkit.learn(maze, mdpkit.TDPrediction(), steps=3))
+    assert not any(isinstance(each, Quiver) for each in ax.collections)
+
+
+def test_a_jump_is_dotted():
+    maze = mdpkit.load("dyna_maze")
+    way = [maze.index(row=0, col=col) for col in (0, 1, 5)]
+    assert [line.get_linestyle() for line in plot.grid(maze, paths=way).lines] == ["-", ":"]
+
+
+def test_very_many_best_actions_are_thinned_to_those_that_show():
+    mdp = mdpkit.loads(
+        "var x: 1..20000\naction a(k: 0..1) { reward k == (x > 9) }\nmaximize horizon(1)"
+    )
+    points = plot.policy(mdpkit.solve(mdp)).lines[0].get_xydata()
+    assert len(points) < 1100
+    assert (points[:, 1] == (points[:, 0] > 9)).all()
+    assert set(points[:, 1]) == {0, 1}
+
+
+def test_a_diagram_of_one_state_and_one_with_an_end():
+    lone = mdpkit.loads("var x: 0..0\naction a { }\nterminal when true\nmaximize total")
+    assert [text.strip() for text in texts(plot.diagram(lone))] == ["0"]
+    stopping = mdpkit.loads("var x: 0..0\naction a { stop }\nmaximize total")
+    assert "end" in map(str.strip, texts(plot.diagram(stopping)))

@@ -289,3 +289,21 @@ def test_a_loaded_model_is_told_why_a_file_is_needed(market):
     for call in lambda: mdpkit.sweep(mdp, {"price": [1]}), lambda: mdpkit.verify(mdp):
         with pytest.raises(MdpError, match="lost its parameters and properties"):
             call()
+
+
+def test_bools_and_lists_are_swept(tmp_path, capsys):
+    text = "param on = false\nparam xs = [1, 2]\naction a { reward on + sum(xs); stop }"
+    (path := tmp_path / "m.mdp").write_text(text + "\nmaximize total")
+    with pytest.raises(SystemExit):
+        main(["sweep", str(path), "--over", "on", "--over", "xs=[1,2],[3,4]", "--json"])
+    points = json.loads(capsys.readouterr().out)["points"]
+    assert [point["start_value"] for point in points] == [3, 7, 4, 8]
+
+
+def test_states_are_matched_by_name_where_a_domain_changes(tmp_path):
+    (path := tmp_path / "m.mdp").write_text("""param n = 2
+        var x: linspace(0, 1, n)
+        action low { reward 1; stop }
+        action high { reward n * x / 2.5; stop }
+        maximize total""")
+    assert mdpkit.sweep(path, {"n": [2, 3]}).points[1].change == "(x=1.0): low -> high"

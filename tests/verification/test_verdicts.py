@@ -262,3 +262,21 @@ def test_a_structure_theorem_fails_without_its_assumption(verify, name, old, new
     assert mdpkit.verify(name, examples=0, params=params).ok
     failures = verify(text.replace(old, new), examples=0, params=params).failures
     assert any(theorem in failure.name for failure in failures)
+
+
+@pytest.mark.parametrize(
+    ("objective", "claim", "status"),
+    [
+        ("discounted(0.9)", "reachable and value > 1 - 1e-30", "passed"),
+        ("discounted(0.9)", "value(xs = [0.1, 0.2]) > 1 - 1e-30", "passed"),
+        ("discounted(0.9)", "[value, 2][0] > 1 and value(xs = [0.1, 0.2]) > 0", "failed"),
+        ("discounted(0.9)", "value > 1 or value(xs = [0.2, 0.1]) < 2", "failed"),
+        ("average", "optimal(earn) and not optimal(nearly)", "passed"),
+    ],
+)
+def test_exact_values_settle_each_kind_of_term(verify, objective, claim, status):
+    text = """param xs = [0.1, 0.2]
+        action earn { reward xs[0] }
+        action nearly { reward xs[0] - 1e-30 }"""
+    report = verify(f'{text}\nmaximize {objective}\nproperty "p": {claim}')
+    assert report.properties[0].status == status
