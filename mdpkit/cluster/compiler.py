@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from mdpkit.errors import Diagnostic, LimitError, MdpError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.compiler import Compiled, compile_dynamics
+from mdpkit.language.exploration.compiler import Compiled, Tests, compile_dynamics, explored
 from mdpkit.language.exploration.labels import unify
 from mdpkit.language.exploration.starts import Start
 from mdpkit.language.model import Model
@@ -50,16 +49,15 @@ def _dynamics(
     ends_at_target: bool,
 ) -> list[Compiled]:
     _check_features(worlds, objective, ledger)
-    recipe, start, parts = Recipe(worlds[0], worlds[0].program.terminal, ledger), starts[0], None
-    if target := objective.arguments.get("condition"):
-        with suppress(LimitError):
-            parts = None if ends_at_target else ClusterSearch(cluster, recipe).parts(start.roots)
-        # Nothing after a target counts, so a model need not say how play goes on from there.
-        recipe = recipe if parts else recipe._replace(terminal=(*recipe.terminal, target))
-    exploration = ClusterSearch(cluster, recipe)
-    if not (parts := parts or exploration.parts(start.roots)):
+
+    def explore(terminal: Tests) -> list[PlacedPart] | None:
+        return ClusterSearch(cluster, Recipe(worlds[0], terminal, ledger)).parts(starts[0].roots)
+
+    parts, terminal = explored(explore, bool, worlds[0], objective, ends_at_target)
+    recipe = Recipe(worlds[0], terminal, ledger)
+    if not parts:
         here = partial(compile_dynamics, worlds, starts, objective, ledger, ends_at_target)
-        raise exploration.error(start, objective.kind, here)
+        raise ClusterSearch(cluster, recipe).error(starts[0], objective.kind, here)
     return [_numbered(cluster, recipe, parts, objective.minimize)]
 
 

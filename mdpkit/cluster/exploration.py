@@ -19,9 +19,9 @@ from mdpkit import limits
 from mdpkit.cluster.parts import ModelPart, Recipe, SearchResult, compile_part, joined
 from mdpkit.core import progress
 from mdpkit.core.cluster import Cluster
-from mdpkit.core.types import Ints
+from mdpkit.core.types import Mask
 from mdpkit.errors import LimitError, ModelError
-from mdpkit.language.evaluation.rows import ORIGIN, Rows
+from mdpkit.language.evaluation.rows import Rows
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.exploration import search as local_search
 from mdpkit.language.exploration.keysets import KeySet, positions, union
@@ -214,7 +214,8 @@ class _PathExpander(FlatExpander):
         super().__init__(*recipe)
         self._path = path
 
-    def split_terminal(self, rows: Rows) -> tuple[Ints, Rows]:
-        is_on = positions(self._path, rows[KEY]) >= 0
-        ends, live = super().split_terminal(rows.where(is_on))
-        return np.union1d(ends, rows[ORIGIN][~is_on]), live
+    def ends(self, states: Rows) -> Mask:
+        is_on = positions(self._path, states[KEY]) >= 0
+        ends = ~is_on
+        ends[is_on] = super().ends(states.where(is_on))
+        return ends

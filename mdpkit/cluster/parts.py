@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.core.loops import run_loop
+from mdpkit.core.paths import reachable
+from mdpkit.core.rows import offsets_of
 from mdpkit.core.sharded import Shard
 from mdpkit.core.stages import csr
-from mdpkit.core.threads import single_threaded
 from mdpkit.core.transitions import FlatTransitions
 from mdpkit.core.types import Ints, Mask
+from mdpkit.core.workers import single_threaded
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.budget import TooLarge, Wide
 from mdpkit.language.evaluation.execute import Ledger
@@ -26,9 +27,6 @@ from mdpkit.language.exploration.factoring import Factored
 from mdpkit.language.exploration.keysets import positions, union
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.pieces import PATIENCE, FlatExpander, Piece
-
-_INTERPRETED_TRANSITIONS = 100_000
-"""Python searches this many transitions sooner than numba loads."""
 
 
 class Recipe(NamedTuple):
@@ -95,16 +93,9 @@ class ModelPart:
         front[positions(columns, sources)] = reached[positions(columns, seen)] = True
         reached |= front
         if rows.is_flat:
-            matrix, stack = rows.tocsr(), np.resize(np.flatnonzero(front), len(columns))
-            graph = matrix.indptr[np.append(0, counts.cumsum())], matrix.indices
-            run_loop(
-                _depth_first,
-                matrix.nnz > _INTERPRETED_TRANSITIONS,
-                *graph,
-                reached,
-                stack,
-                len(sources),
-            )
+            matrix = rows.tocsr()
+            edges, starts = matrix.indptr[offsets_of(counts)], np.flatnonzero(front)
+            reached |= reachable(edges, matrix.indices, starts, reached & ~front)
         while not rows.is_flat and front[own].any():
             front = rows.successors(front.repeat(counts)) & ~reached
             reached |= front
@@ -128,18 +119,6 @@ class ModelPart:
         # The stages may name a state that cannot be reached, whose value then has no weight.
         columns = np.maximum(positions(keys, self.shard.columns), 0)
         return replace(self.shard, columns=columns, arrays=arrays)
-
-
-def _depth_first(edges: Ints, targets: Ints, reached: Mask, stack: Ints, height: int) -> None:
-    """Mark all that the `height` states on `stack` lead to, in a graph of CSR arrays."""
-    while height:
-        height -= 1
-        state = stack[height]
-        for edge in range(edges[state], edges[state + 1]):
-            if not reached[targets[edge]]:
-                reached[targets[edge]] = True
-                stack[height] = targets[edge]
-                height += 1
 
 
 def compile_part(recipe: Recipe, keys: Keys, *, is_final: bool = True) -> ModelPart:

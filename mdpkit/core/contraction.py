@@ -114,7 +114,7 @@ class Contraction:
             masses = masses.reshape(product.layers, -1, product.width)
             if product.stage.can_stop:
                 stopped += float(product.stopping @ masses.sum(axis=(0, 2)))
-            masses = product.times(product.matrix.T, masses)
+            masses = product.times(product.transpose, masses)
             if possible:
                 np.sign(masses, out=masses)
             masses = transposed(masses, product.operand, product.after)
@@ -129,7 +129,10 @@ class Contraction:
             riders = without(frame, stage.outputs)
             counts = rearrange(counts, frame, stage.outputs + riders)
             counts = counts.reshape(size_of(stage.outputs), size_of(riders))
-            counts = _pattern(stage.matrix) @ np.pad(counts, ((0, 1), (0, 0)))
+            if (counts == counts[0]).all():
+                counts = np.diff(stage.matrix.indptr)[:, None] * counts[0]
+            else:
+                counts = _pattern(stage.matrix) @ np.pad(counts, ((0, 1), (0, 0)))
             random += without(tuple(a for a in stage.outputs if a in self.exit), random)
             np.minimum(counts, size_of(random), out=counts)
             frame = stage.inputs + riders
@@ -170,6 +173,11 @@ class _Product:
         else:
             matrix = csr(whole.data, whole.indices, whole.indptr, whole.shape[1] - 1)
         return matrix.toarray() if self._is_dense else matrix
+
+    @cached_property
+    def transpose(self) -> Any:
+        # With riders, the kernel for rows soon repays the copy.
+        return self.matrix.T if self._is_dense or self.width == 1 else self.matrix.T.tocsr()
 
     def arranged(self, values: Floats) -> Floats:
         """Return a tensor over `after` as one over `operand`."""

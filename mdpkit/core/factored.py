@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,16 @@ from mdpkit.core.frames import Axis, project, size_of
 from mdpkit.core.grouping import factorize, number_rows
 from mdpkit.core.products import look_up
 from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
-from mdpkit.core.threads import gather, in_chunks
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
+from mdpkit.core.workers import gather, in_chunks, in_parallel, thread_count
 
 _ENTRIES_AT_ONCE = 4_000_000
 _SAMPLE = 64
 _PAIRS_IN_A_SAMPLE = 100_000
+
+_LONG = 500_000
+"""Nanoseconds of a product from which threads pay for their start."""
 
 _SMALL = 250_000
 """Transitions up to which a flat matrix is quick enough, however well it factors."""
@@ -117,14 +120,12 @@ class FactoredTransitions(Transitions):
 
     def expect_afterstates(self, values: Floats, possible: bool = False) -> Floats:
         """Return the expectation of `values` by afterstate, of which `expect` picks each pair's."""
-        parts = [
-            contraction.pull(
-                values if is_same else look_up(values, states), values[-1], "", possible
-            )
-            for (contraction, states), is_same in zip(
-                self.branches, self._exits_in_order, strict=True
-            )
-        ]
+
+        pull = partial(self._pull, values=values, possible=possible)
+        # Threads that take whole branches need to be woken only once.
+        costs = [branch.contraction.cost for branch in self.branches]
+        is_even = len(costs) > 1 and max(costs) * thread_count() <= 1.2 * sum(costs)
+        parts = in_parallel(pull, range(len(costs)), is_even and sum(costs) > _LONG)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def expect(self, values: Floats) -> Floats:
@@ -196,6 +197,11 @@ class FactoredTransitions(Transitions):
     def _starts(self) -> Ints:
         return np.cumsum([0, *(branch.n_afterstates for branch in self.branches)])
 
+    def _pull(self, number: int, values: Floats, possible: bool) -> Floats:
+        contraction, states = self.branches[number]
+        at_exit = values if self._exits_in_order[number] else look_up(values, states)
+        return contraction.pull(at_exit, values[-1], possible=possible)
+
     def _push_afterstates(self, weights: Any, possible: bool = False) -> Floats:
         masses = np.zeros(self.n_states)
         for branch, part in zip(self.branches, np.split(weights, self._starts[1:-1]), strict=True):
@@ -229,7 +235,8 @@ def sharing_rows(matrix: Csr) -> Transitions:
         if (distinct[afterstates[pairs]] != matrix[pairs]).nnz:
             return FlatTransitions(matrix)
     kernel = csr(distinct.data, distinct.indices, distinct.indptr, n_states + 1)
-    stage = Stage((Axis(len(firsts)),), (Axis(n_states),), kernel, deviation_from_one(kernel))
+    deviation = deviation_from_one(kernel.data, kernel.indptr)
+    stage = Stage((Axis(len(firsts)),), (Axis(n_states),), kernel, deviation)
     branch = Branch(Contraction([stage], stage.outputs, 1), np.arange(n_states, dtype=np.int32))
     afterstates = project(afterstates, stage.inputs, branch.contraction.entry)
     return FactoredTransitions(afterstates.astype(np.int32), (branch,), n_states)

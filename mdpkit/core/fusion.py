@@ -12,15 +12,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdpkit.core.frames import Frame, project, rearrange, size_of, without
-from mdpkit.core.stages import DENSE_TERMS, Distributions, Stage, rounding_of
+from mdpkit.core.rows import offsets_of
+from mdpkit.core.stages import DENSE_TERMS, Distributions, Stage, csr, rounding_of
 
 # Rough costs in nanoseconds. They choose among equal ways to compute, and never change a result.
 _CALL = 15_000
 MOVE = 0.4
 """For each element of a frame that a stage reads or writes. A transposition does both."""
-SPARSE, _SPARSE_RIDER = 0.5, 0.06
+SPARSE, _SPARSE_RIDER = 0.4, 0.06
 """For each nonzero: once, and for each element that rides along."""
-_DENSE, _DENSE_RIDER, _BLAS_CALL = 0.2, 0.035, 50
+_DENSE, _DENSE_RIDER, _BLAS_CALL = 0.22, 0.035, 50
 _FUSION_CALL, FUSION, _TERM = 300_000, 12, 3
 """For a product of two stages: once, for each entry that it reads or writes, and for each term."""
 
@@ -63,6 +64,11 @@ def sliced(stages: Sequence[Stage], needed: Frame, amounts: Collection[str]) -> 
 def _marginal(stage: Stage, outputs: Frame) -> Stage:
     if outputs == stage.outputs:
         return stage
+    if not outputs and not stage.can_stop:
+        size = len(rows := np.flatnonzero(goes_on := np.diff(stage.matrix.indptr) > 0))
+        return replace(
+            stage, outputs=(), matrix=csr(np.ones(size), 0 * rows, offsets_of(goes_on), 2)
+        )
     elements = np.append(np.arange(size_of(stage.outputs)), -1)
     matrix = Distributions(stage.outputs, elements, stage.matrix, {}).on(outputs)
     return replace(stage, outputs=outputs, matrix=matrix, rounding=rounding_of([stage]))

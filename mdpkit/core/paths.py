@@ -1,4 +1,4 @@
-"""This module finds shortest paths from the start, to show how a faulty state is reached."""
+"""This module finds the states that can be reached, and shortest paths that show how."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from mdpkit.core.loops import run_loop
 from mdpkit.core.names import END, describe_state
+from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import members, owners, sizes_of
 from mdpkit.core.transitions import Transitions
-from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.types import Floats, Ints, Mask, read_only
 
 if TYPE_CHECKING:
     import networkx as nx
 
 _LONGEST_SHOWN = 8
 """The text of a longer path leaves out its middle."""
+
+_INTERPRETED_EDGE = 50
+"""How many times as much Python loses on an edge as NumPy does on an item of a plain pass."""
 
 _PAIRS_PER_STEP = 8
 """The predecessor graph keeps this many pairs at each distance, as a factored row may be huge."""
@@ -157,6 +162,33 @@ class ShortestPaths:
         probabilities = np.bincount(row_of, rows.data * (rows.indices == path[1:][steps[row_of]]))
         likeliest = np.lexsort((-probabilities, steps))[np.cumsum(counts) - counts]
         return Path(path.tolist(), pairs[likeliest].tolist())
+
+
+def reachable(edges: Ints, targets: Ints, sources: Ints, ends: Mask | None = None) -> Mask:
+    """Return the mask of the nodes that distinct `sources` lead to, by depth-first search.
+
+    Node `k` leads to `targets[edges[k]:edges[k + 1]]`, unless it is in the mask `ends`.
+    """
+    reached, stack = np.zeros(len(edges) - 1, bool), np.empty(len(edges) - 1, np.int32)
+    reached[sources], stack[: len(sources)] = True, sources
+    graph = map(read_only, (edges, targets, np.zeros_like(reached) if ends is None else ends))
+    is_compiled = repays_kernel(_INTERPRETED_EDGE * len(targets))
+    run_loop(_depth_first, is_compiled, *graph, reached, stack, len(sources))
+    return reached
+
+
+def _depth_first(
+    edges: Ints, targets: Ints, ends: Mask, reached: Mask, stack: Ints, height: int
+) -> None:
+    while height:
+        height -= 1
+        node = stack[height]
+        if not ends[node]:
+            for edge in range(edges[node], edges[node + 1]):
+                if not reached[targets[edge]]:
+                    reached[targets[edge]] = True
+                    stack[height] = targets[edge]
+                    height += 1
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

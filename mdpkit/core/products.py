@@ -12,9 +12,8 @@ import numpy as np
 
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
-from mdpkit.core.threads import gather
 from mdpkit.core.types import Csr, Floats, Ints, read_only
-from mdpkit.core.workers import in_parts
+from mdpkit.core.workers import gather, in_parts
 
 _LEAST_WORK = 10_000
 """Items for which a kernel saves less than the cost of calling it."""

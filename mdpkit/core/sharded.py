@@ -19,9 +19,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from mdpkit.core.rows import offsets_of
-from mdpkit.core.threads import single_threaded
 from mdpkit.core.transitions import Transitions
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import single_threaded
 from mdpkit.errors import Diagnostic, LimitError
 
 if TYPE_CHECKING:

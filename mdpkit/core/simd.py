@@ -10,8 +10,8 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from mdpkit.core.jit import kernel
-from mdpkit.core.types import Floats
+from mdpkit.core.jit import inline, kernel
+from mdpkit.core.types import Floats, Ints
 
 TILE_ROWS, TILE_COLUMNS = 128, 32
 """A tile of the result, whose rows of the matrix and columns of the factor stay in the cache."""
@@ -63,6 +63,24 @@ def _sum_row(_: Any, lanes: Any, row: Any) -> Any:
 _row = intrinsic(prefer_literal=True)(_sum_row)
 
 
+@inline
+def _sum_rows(indptr: Ints, indices: Ints, data: Floats, vector: Floats, sums: Floats) -> None:
+    """Multiply by a vector, two rows at a time, since each addition waits for the one before."""
+    for number in range(0, len(sums), 2):
+        other = min(number + 1, len(sums) - 1)
+        one, two = numba.uint64(indptr[number]), numba.uint64(indptr[other])
+        one_ends, two_ends = numba.uint64(indptr[number + 1]), numba.uint64(indptr[other + 1])
+        shared, first, second = min(one_ends - one, two_ends - two), 0.0, 0.0
+        for k in range(shared):
+            first += data[one + k] * vector[numba.uint32(indices[one + k])]
+            second += data[two + k] * vector[numba.uint32(indices[two + k])]
+        for entry in range(one + shared, one_ends):
+            first += data[entry] * vector[numba.uint32(indices[entry])]
+        for entry in range(two + shared, two_ends):
+            second += data[entry] * vector[numba.uint32(indices[entry])]
+        sums[number], sums[other] = first, second
+
+
 @kernel
 def multiply_tiles(factors: tuple[Any, ...], result: Floats, first: int, stop: int) -> None:
     """Fill some tiles of `result[k] = matrix @ dense[k]`, counted in C order.
@@ -75,11 +93,15 @@ def multiply_tiles(factors: tuple[Any, ...], result: Floats, first: int, stop: i
     columns_at, data_at = numba.int64(indices.ctypes.data), numba.int64(data.ctypes.data)
     for tile in range(first, stop):
         layer, top = tile // across // down, tile // across % down * TILE_ROWS
+        if width == 1:
+            sums = result[layer, top : top + TILE_ROWS, 0]
+            _sum_rows(indptr[top:], indices, data, dense[layer, :, 0], sums)
+            continue
         column = tile % across * TILE_COLUMNS
         end = min(column + TILE_COLUMNS, width)
         while column < end:
             lanes = TILE_COLUMNS
-            while lanes > width or lanes >= 2 * (end - column):
+            while lanes > width or lanes >= 2 * max(end - column, 2):
                 lanes //= 2
             # The last columns may overlap with others, which get the same sums again.
             column = min(column, width - lanes)
@@ -90,9 +112,7 @@ def multiply_tiles(factors: tuple[Any, ...], result: Floats, first: int, stop: i
                 count = indptr[numba.uint32(number + 1)] - begin
                 at = target + 8 * number * width
                 row = columns_at + 4 * begin, data_at + 8 * begin, count, source, width, at
-                if lanes == 1:
-                    _row(1, row)
-                elif lanes == 32:
+                if lanes == 32:
                     _row(32, row)
                 elif lanes == 16:
                     _row(16, row)

@@ -177,14 +177,14 @@ def rounding_of(stages: Sequence[Stage]) -> float:
     return sum(stage.rounding + (stage.longest_row + 2) * EPSILON / 2 for stage in stages) * 1.001
 
 
-def deviation_from_one(matrix: Csr) -> float:
+def deviation_from_one(data: Floats, indptr: Ints) -> float:
     """Return a bound on how far from 1 the rows sum, other than empty ones."""
-    lengths = np.diff(matrix.indptr)
+    lengths = np.diff(indptr)
     if (longest := int(lengths.max())) <= _SHORT_ROW:
         return 2 * EPSILON * longest
     # Multiples of 2**-30 add up exactly, and what is left of each entry is too small to round much.
-    starts, coarse = matrix.indptr[:-1][lengths > 0], matrix.data + 2.0**22
+    starts, coarse = indptr[:-1][lengths > 0], data + 2.0**22
     coarse -= 2.0**22
     deviations = np.add.reduceat(coarse, starts) - 1
-    deviations += np.add.reduceat(np.subtract(matrix.data, coarse, out=coarse), starts)
+    deviations += np.add.reduceat(np.subtract(data, coarse, out=coarse), starts)
     return float(abs(deviations).max() + EPSILON * 2.0**-30 * longest**2) * 1.001

@@ -1,11 +1,11 @@
-"""This module runs the solvers' kernels on threads, and keeps the time limit of a solve."""
+"""This module shares work that releases the GIL among threads, and keeps a solve's time limit."""
 
 import math
 import os
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -13,7 +13,10 @@ from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from mdpkit.core.threads import thread_count
+import numpy as np
+from numpy.typing import NDArray
+
+from mdpkit.errors import MdpError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,6 +30,10 @@ _HEAD_START = 200_000
 _WORK_PER_CALL = 2_000_000
 """The number of nonzeros that any of our kernels gets through before a user could notice."""
 
+_CHUNK = 1 << 16
+"""The number of items whose temporary arrays stay in the cache."""
+
+_is_confined: ContextVar[bool] = ContextVar("is_confined", default=False)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
@@ -59,10 +66,39 @@ def check_time(values: Any = None) -> None:
         raise Stopped("the time limit was reached", values)
 
 
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keep the work on the calling thread, as where a scheduler has a task on every core."""
+    token = _is_confined.set(True)
+    try:
+        yield
+    finally:
+        _is_confined.reset(token)
+
+
+def thread_count() -> int:
+    """Return `MDPKIT_THREADS` if it is set, else the number of cores that this process may use."""
+    if _is_confined.get():
+        return 1
+    if setting := os.environ.get("MDPKIT_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise MdpError(f"MDPKIT_THREADS must be a whole number of at least 1, not {setting!r}")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     # Keyed by process, since a forked child inherits a pool but none of its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix="mdpkit")
+    # Its threads share no work in turn, for which they would wait on each other.
+    return ThreadPoolExecutor(threads, "mdpkit", _is_confined.set, (True,))
+
+
+def in_parallel(task: Callable[[T], U], jobs: Sequence[T], is_large: bool = True) -> list[U]:
+    """Return the result of `task` on each of `jobs`, with threads only if the work `is_large`."""
+    if len(jobs) < 2 or not is_large or thread_count() == 1:
+        return list(map(task, jobs))
+    return list(_pool(os.getpid(), thread_count()).map(task, jobs))
 
 
 def in_parts(
@@ -93,6 +129,23 @@ def in_parts(
         futures = [_pool(os.getpid(), thread_count()).submit(task, *part) for part in others]
         results += [task(*own), *(future.result() for future in futures)]
     return results
+
+
+def in_chunks(task: Callable[[slice], object], size: int) -> None:
+    """Call `task` on small consecutive slices of `size` items, with threads if there are many."""
+
+    def run(first: int, stop: int) -> None:
+        for start in range(first, stop, _CHUNK):
+            task(slice(start, min(start + _CHUNK, stop)))
+
+    in_parts(run, size, size)
+
+
+def gather(table: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
+    """Return `table[indices]` for valid indices, several times as fast where they are many."""
+    result = np.empty(len(indices), table.dtype)
+    in_chunks(lambda part: table.take(indices[part], out=result[part], mode="clip"), len(indices))
+    return result
 
 
 def together(work: int, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:

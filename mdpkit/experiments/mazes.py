@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from mdpkit.analysis.simulation import simulate
 from mdpkit.core.mdp import MDP
 from mdpkit.core.tables import Columns
-from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
+from mdpkit.core.workers import thread_count
 from mdpkit.experiments.finding import Finding, compare_agents, titled
 from mdpkit.learning import DynaQ, DynaQPlus, Estimate, PrioritizedSweeping, Run, learn
 from mdpkit.loading import load

@@ -14,7 +14,7 @@ import numpy as np
 from mdpkit.analysis.simulation import is_tabulated
 from mdpkit.core import progress
 from mdpkit.core.loops import can_compile
-from mdpkit.core.threads import single_threaded, thread_count
+from mdpkit.core.workers import single_threaded, thread_count
 from mdpkit.errors import Diagnostic, MdpError
 from mdpkit.learning.agents import AGENTS
 from mdpkit.learning.driver import PythonTrial

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 import mdpkit
 from mdpkit import DynaQ, DynaQPlus, ExpectedSarsa, PrioritizedSweeping, QLearning, Sarsa
-from mdpkit.core.threads import thread_count
+from mdpkit.core.workers import thread_count
 
 EXPERIMENTS = {"dyna_maze": 10, "blocking_maze": 20, "shortcut_maze": 5}
 

@@ -7,8 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mdpkit
+from mdpkit.core import paths
 from mdpkit.language.evaluation import budget
-from mdpkit.language.exploration import graph
+from mdpkit.language.exploration import factoring, terms
 from tests.language import forms, tabulate
 from tests.language.interpreter import END, Invalid, interpret
 from tests.language.programs import programs
@@ -66,7 +67,9 @@ def test_generated_programs(form, box, program, batch):
         patch.setattr(budget, "FIRST_BATCH", batch)
         if batch == 7:
             # Take the ways that are meant for large models.
-            patch.setattr(graph, "_SMALL", 0)
+            patch.setattr(paths, "repays_kernel", lambda work: True)
+            patch.setattr(terms, "repays_kernel", lambda work: True)
+            patch.setattr(factoring, "_STATES_AT_ONCE", 16)
         try:
             start, model = interpret(program)
         except Invalid:

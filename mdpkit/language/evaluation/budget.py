@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from mdpkit import limits
-from mdpkit.core.threads import in_parallel
+from mdpkit.core.workers import in_parallel
 from mdpkit.errors import LimitError
 from mdpkit.language.evaluation.faults import EvaluationError
 

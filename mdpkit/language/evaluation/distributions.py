@@ -23,6 +23,7 @@ from mdpkit.language.evaluation.values import (
     holds,
     item_rows,
     length,
+    repeat,
     require,
     spread,
     take,
@@ -143,14 +144,16 @@ def _counts(
         firsts, kinds, each = np.arange(size), rows, values
     else:
         kinds, each = _outcomes(Lists(None, low[firsts], count[firsts]), len(firsts))
-    columns = (column(argument, len(each)) for argument in take(arguments, firsts[kinds]))
+    columns = (
+        np.broadcast_to(repeat(take(a, firsts), count[firsts]), len(each)) for a in arguments
+    )
     probabilities = np.maximum(mass(each, *columns), LEAST_PROBABILITY)
     totals = sums_by(kinds, probabilities, len(firsts))
     probabilities = _scaled(Drawn(kinds, each, probabilities), totals).probabilities
     if is_distinct:
         return Drawn(rows, values, probabilities)
     shifts = np.cumsum(count[firsts]) - count[firsts] - low[firsts]
-    return Drawn(rows, values, probabilities.take(shifts[numbers].take(rows) + values))
+    return Drawn(rows, values, probabilities.take(shifts[numbers].repeat(count) + values))
 
 
 def _success_and_failure(probability: Value) -> tuple[Value, Value]:
@@ -166,8 +169,10 @@ def _binomial(size: int, trials: Value, probability: Value) -> Drawn:
 
 def _poisson(size: int, rate: Value, most: Value) -> Drawn:
     def mass(k: Ints, rate: Value, most: Value) -> Any:
-        firsts, numbers = number_rows([k, rate] if is_varied else [k], len(k))
-        probabilities, last = masses.poisson(k[firsts], rate[firsts]).take(numbers), k == most
+        # Rows that differ only in their `max` share the masses below it.
+        firsts, numbers = number_rows([k, rate], len(k)) if is_varied else (None, k)
+        known = (k[firsts], rate[firsts]) if is_varied else (np.arange(k.max() + 1), rate[:1])
+        probabilities, last = masses.poisson(*known).take(numbers), np.flatnonzero(k == most)
         probabilities[last] = masses.poisson_tail(k[last], rate[last])
         return probabilities
 

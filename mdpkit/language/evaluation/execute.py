@@ -103,7 +103,8 @@ class Execution:
     def _draw(self, node: core.Draw, rows: Rows) -> Rows:
         arguments = [evaluate(argument, rows) for argument in node.arguments]
         index, values, probabilities = DISTRIBUTIONS[node.distribution](rows.size, *arguments)
-        weights = take(rows[WEIGHT], index) * probabilities
+        is_first = not isinstance(rows[WEIGHT], np.ndarray) and rows[WEIGHT] == 1
+        weights = probabilities if is_first else take(rows[WEIGHT], index) * probabilities
         self._branch(rows, sums_by(index, None, rows.size))
         return rows.take(index).bind({node.slot: values, WEIGHT: weights})
 

@@ -2,7 +2,7 @@
 
 It follows Loader, "Fast and accurate computation of binomial probabilities" (2000). SciPy's Poisson
 law subtracts log-gammas, which leaves nine digits at a rate of a million, and importing
-`scipy.stats` takes longer than compiling most models. All arguments are columns of one length.
+`scipy.stats` takes longer than compiling most models. All arguments are columns that broadcast.
 """
 
 from __future__ import annotations

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdpkit.core import names
-from mdpkit.core.threads import in_chunks
 from mdpkit.core.types import freeze
+from mdpkit.core.workers import in_chunks
 from mdpkit.language.evaluation.constructors import fixed
 from mdpkit.language.evaluation.domains import Domain, IntegerRange, Reals
 from mdpkit.language.evaluation.faults import Fault

@@ -102,6 +102,13 @@ def take(value: Value, index: Any) -> Value:
     return value
 
 
+def repeat(value: Value, counts: Ints) -> Value:
+    """Return the value with each row so many times."""
+    if isinstance(value, np.ndarray):
+        return value.repeat(counts)
+    return take(value, item_rows(counts)) if is_list(value) else value
+
+
 def require(ok: Any, message: str, *values: Any, help: str | None = None) -> None:
     """Raise a fault for the rows in which `ok`, a bool or a mask, is false."""
     if holds(ok):
@@ -196,7 +203,8 @@ def spread(
     budget.current().claim(limit, lengths.sum(dtype=float), subject)
     if isinstance(items, Lists):
         shifts = np.repeat(items.starts - (np.cumsum(lengths) - lengths), lengths)
-        return lengths, items.items(shifts + np.arange(len(shifts)))
+        shifts += np.arange(len(shifts))
+        return lengths, items.items(shifts)
     if not items:
         return lengths, np.zeros(0, np.int64)
     by_row = np.arange(len(items) * size).reshape(len(items), size).T.ravel()

@@ -16,8 +16,8 @@ import numpy as np
 from mdpkit import limits
 from mdpkit.core.grouping import number_rows
 from mdpkit.core.rows import offsets_of
-from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints, Mask
+from mdpkit.core.workers import thread_count
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.evaluate import expand
@@ -30,7 +30,7 @@ from mdpkit.language.evaluation.values import (
     column,
     columns_of,
     concatenate,
-    item_rows,
+    repeat,
     take,
 )
 from mdpkit.language.evaluation.world import World
@@ -255,7 +255,7 @@ class AfterstateExpander(Expander):
             chosen = chosen if len(pool) == table.size else pool.take(chosen)
             passing = node.writes & plan.arguments.keys()
             slots = {s: take(arguments[s], chosen) for s in node.reads & known | passing}
-            slots |= {s: _repeated(some[s], counts) for s in node.reads - known}
+            slots |= {s: repeat(some[s], counts) for s in node.reads - known}
             try:
                 rows, amounts = self._run(node, Rows(self.world, len(chosen), slots))
             except Fault as fault:
@@ -332,12 +332,6 @@ def _pooled(codes: Ints, counts: Ints, size: int) -> tuple[Ints, Ints, Ints]:
     starts = np.where(is_run, codes.take(offsets[:-1], mode="clip"), size + offsets[:-1])
     pool = np.arange(size) if is_run.all() else np.append(np.arange(size), codes)
     return pool, starts.astype(np.int32), counts.astype(np.int32)
-
-
-def _repeated(value: Value, counts: Ints) -> Value:
-    if isinstance(value, np.ndarray):
-        return value.repeat(counts)
-    return take(value, item_rows(counts))
 
 
 def _joined_amounts(batches: Sequence[Sequence[Value]], sizes: Sequence[int]) -> list[Any]:

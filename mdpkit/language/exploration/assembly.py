@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mdpkit.core.rows import members, offsets_of
-from mdpkit.core.threads import in_parallel
 from mdpkit.core.types import Ints
+from mdpkit.core.workers import in_parallel
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.exploration.keysets import positions
 from mdpkit.language.exploration.labels import unify

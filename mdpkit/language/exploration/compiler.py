@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,7 @@ from mdpkit.language.lowering.liveness import statements_in, tallies_of
 from mdpkit.language.lowering.rewriting import for_objective, hides_goal, is_duration, reweighted
 from mdpkit.language.program import literal
 
+T = TypeVar("T")
 Tests = tuple[core.Expression, ...]
 
 
@@ -134,14 +135,10 @@ def compile_dynamics(
 ) -> list[Compiled]:
     """Explore the worlds from their starts, and return the dynamics of each."""
     roots = union(start.roots for start in starts) if len(starts) > 1 else starts[0].roots
-    terminal, search = worlds[0].program.terminal, None
-    if target := objective.arguments.get("condition"):
-        with suppress(LimitError):
-            search = None if ends_at_target else _search(worlds, roots, terminal, ledger)
-        if search is None or search.faulty:
-            # Nothing after a target counts, so a model need not say how play goes on from there.
-            terminal, search = (*terminal, target), None
-    search = search or _search(worlds, roots, terminal, ledger)
+    explore = partial(_search, worlds, roots, ledger=ledger)
+    search, _ = explored(
+        explore, lambda found: not found.faulty, worlds[0], objective, ends_at_target
+    )
     if search.faulty:
         from mdpkit.language.exploration.reports import error_of
 
@@ -154,6 +151,27 @@ def compile_dynamics(
             raise excess.error() from None
     keys = search.keys
     return [_flat(e, keys, p, sign) for e, p in zip(search.expanders, search.pieces, strict=True)]
+
+
+def explored(
+    explore: Callable[[Tests], T],
+    is_sound: Callable[[T], bool],
+    world: World,
+    objective: core.Objective,
+    ends_at_target: bool,
+) -> tuple[T, Tests]:
+    """Return what `explore` finds, and the terminal tests that it was given.
+
+    Nothing after a target counts, so a model need not say how play goes on from there. If it does
+    not, or goes past a limit, the target becomes terminal.
+    """
+    terminal = world.program.terminal
+    if target := objective.arguments.get("condition"):
+        with suppress(LimitError):
+            if not ends_at_target and is_sound(found := explore(terminal)):
+                return found, terminal
+        terminal = (*terminal, target)
+    return explore(terminal), terminal
 
 
 def _search(

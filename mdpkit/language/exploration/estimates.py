@@ -14,11 +14,10 @@ from mdpkit import limits
 from mdpkit.core.grouping import distinct, factorize
 from mdpkit.core.rows import members, offsets_of, owners, sizes_of
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.exploration import graph
 from mdpkit.language.exploration.assembly import assemble
 from mdpkit.language.exploration.guessing import Rays
 from mdpkit.language.exploration.keysets import KeySet, positions, union
-from mdpkit.language.exploration.pieces import FlatExpander
+from mdpkit.language.exploration.pieces import FlatExpander, reached
 
 _PATHS = 64
 
@@ -47,8 +46,8 @@ def by_paths(expander: FlatExpander, frontier: Keys, seen: KeySet, rays: Rays, e
         return 0
     batch = union([sample, ahead])
     pieces = [piece for piece, _ in expander.expand(batch)]
-    reached = len(graph.search(batch, [pieces], positions(batch, sample))[0]) - _PATHS
-    return len(frontier) * reached // _PATHS if reached >= enough else 0
+    count = int(np.count_nonzero(reached(batch, [pieces], sample))) - _PATHS
+    return len(frontier) * count // _PATHS if count >= enough else 0
 
 
 def by_walks(expander: FlatExpander, frontier: Keys, effort: int) -> int:

@@ -17,8 +17,8 @@ from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
 from mdpkit.core.stages import FAULT, rounding_of
-from mdpkit.core.threads import gather, in_chunks
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import gather, in_chunks
 from mdpkit.errors import LimitError
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.budget import TooLarge
@@ -36,7 +36,7 @@ from mdpkit.language.exploration.terms import Part, add_term, number_afterstates
 _USES = 100
 """The products that a solver is taken to need, when it is decided which stages to fuse."""
 
-_ROUND = 200_000
+_ROUND = 1_000_000
 """The fixed cost of a round of the search, in pairs that could be listed in that time."""
 
 _STATES_AT_ONCE = 1 << 18
@@ -282,7 +282,7 @@ class FactoredSearch:
             if self.faulty:
                 seen, frontier = seen[positions(frontier, seen) < 0], frontier[:0]
             Size(len(seen)).check(expanders[0])
-            narrow_rounds += self.models[0].size.pairs < _ROUND / 50
+            narrow_rounds += self.models[0].size.pairs < _ROUND / 250
             if narrow_rounds > _NARROW_ROUNDS and not patient and not self._may_take_box:
                 raise Narrow
             del self.models
@@ -312,7 +312,7 @@ class FactoredSearch:
         if (reached := positions(seen, columns) >= 0).all():
             return columns
         # A large model is likely to be the last, whose operator the solvers will use.
-        uses = _USES if models[0].size.pairs > _ROUND else 1
+        uses = _USES if models[0].size.pairs > _ROUND / 5 else 1
         operators = [model.operator(columns, uses) for model in models]
         own = positions(columns, models[0].keys)
         frontier = np.zeros(len(columns), bool)

@@ -12,9 +12,11 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.grouping import factorize, number_rows
+from mdpkit.core.paths import reachable
 from mdpkit.core.rows import members, offsets_of
-from mdpkit.core.threads import thread_count
+from mdpkit.core.stages import csr
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import thread_count
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import arithmetic, budget
@@ -26,6 +28,7 @@ from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import columns_of
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.expansion import Expander, Faulty, choose
+from mdpkit.language.exploration.keysets import positions
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import (
@@ -95,6 +98,24 @@ class Piece(NamedTuple):
             successors=self.successors[used],
             probabilities=self.probabilities.take(entries),
         )
+
+
+def reached(keys: Keys, worlds: Sequence[Sequence[Piece]], sources: Keys) -> Mask:
+    """Return which of the states `keys` the `sources` lead to, by the transitions of any world.
+
+    Each world's pieces hold those states, in order.
+    """
+    graphs, size = [], len(keys)
+    for pieces in worlds:
+        # One more node stands for all the states outside.
+        edges = offsets_of(np.concatenate([*(np.diff(piece.edges) for piece in pieces), [0]]))
+        places = (positions(keys, piece.successors) % (size + 1) for piece in pieces)
+        targets = [own.take(piece.targets) for own, piece in zip(places, pieces, strict=True)]
+        graphs.append(
+            csr(np.broadcast_to(1.0, edges[-1]), np.concatenate(targets), edges, size + 1)
+        )
+    graph: Any = sum(graphs[1:], graphs[0])
+    return reachable(graph.indptr, graph.indices, positions(keys, sources))[:size]
 
 
 class _ActionPairs(NamedTuple):

@@ -17,11 +17,11 @@ from mdpkit.core.grouping import distinct
 from mdpkit.core.types import Mask
 from mdpkit.errors import LimitError
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.exploration import estimates, graph
+from mdpkit.language.exploration import estimates
 from mdpkit.language.exploration.expansion import Faulty
 from mdpkit.language.exploration.guessing import Rays, Repeats
 from mdpkit.language.exploration.keysets import KeySet, positions, union
-from mdpkit.language.exploration.pieces import FlatExpander, Piece
+from mdpkit.language.exploration.pieces import FlatExpander, Piece, reached
 from mdpkit.language.exploration.sizes import Size
 
 _ROUND = 4000
@@ -113,9 +113,8 @@ class Exploration:
             self._most_guesses = guessed // 64
             return self._round(frontier, guesses[:0])
         if guessed:
-            reached = np.zeros(len(batch), bool)
-            reached[graph.search(batch, worlds, positions(batch, frontier))[0]] = True
-            worlds, batch = [_select(pieces, reached) for pieces in worlds], batch[reached]
+            kept = reached(batch, worlds, frontier)
+            worlds, batch = [_select(pieces, kept) for pieces in worlds], batch[kept]
             faulty = [f._replace(keys=f.keys[positions(batch, f.keys) >= 0]) for f in faulty]
         self._keep(batch, worlds, faulty)
         pieces = [piece for pieces in worlds for piece in pieces]

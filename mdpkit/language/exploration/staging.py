@@ -17,8 +17,8 @@ from mdpkit.core.frames import Axis, Frame, project, size_of
 from mdpkit.core.grouping import number_rows
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import FAULT, Stage, csr, deviation_from_one
-from mdpkit.core.threads import thread_count
 from mdpkit.core.types import Ints
+from mdpkit.core.workers import thread_count
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.budget import TooLarge
@@ -94,6 +94,7 @@ class _Part(NamedTuple):
     rows: Ints
     run: Execution
     draws: Draws
+    deviation: float
     table: tuple[Value, int]
 
 
@@ -198,7 +199,10 @@ class _Stager:
         ended = run.block(block, run.rows)
         results = tuple(ended[slot] for slot in live) if ended.size else ()
         table, size, targets = distinct_values(results, ended.size)
-        return _Part(rows, run, merged_draws(run, ended, targets, np.int32(size)), (table, size))
+        draws = merged_draws(run, ended, targets, np.int32(size), may_fall=True)
+        draws = draws._replace(targets=draws.targets.astype(np.min_scalar_type(size)))
+        deviation = deviation_from_one(draws.probabilities, offsets_of(draws.lengths))
+        return _Part(rows, run, draws, deviation, (table, size))
 
     def _parts(self, run: Callable[[Ints], _Part], n_rows: int) -> list[_Part]:
         def attempt(batch: slice) -> _Part | None:
@@ -225,15 +229,17 @@ class _Stager:
         self, inputs: Frame, outputs: Frame, parts: Sequence[_Part], recodes: Iterator[Ints]
     ) -> Stage:
         n_rows, stop = size_of(inputs), size_of(outputs)
-        lengths, columns = np.zeros(n_rows, np.int64), [np.zeros(0, np.int32)]
+        lengths, first = np.zeros(n_rows, np.int64), 0
+        columns = np.empty(sum(len(part.draws.targets) for part in parts), np.int32)
         amounts = {
             name: np.zeros(n_rows) for name in (REWARD, ABSOLUTE_REWARDS, *self._ledger.tallies)
         }
         rounding = 0.0
-        for rows, run, draws, (_, size) in parts:
+        for rows, run, draws, _, (_, size) in parts:
             lengths[rows] = draws.lengths
             recode = np.append(next(recodes), stop) if size else np.array([stop])
-            columns.append(recode.astype(np.int32).take(draws.targets))
+            own = columns[first : (first := first + len(draws.targets))]
+            recode.astype(np.int32).take(draws.targets, out=own, mode="clip")
             for name, by_row in {
                 REWARD: run.rewards,
                 ABSOLUTE_REWARDS: run.absolute_rewards,
@@ -244,11 +250,12 @@ class _Stager:
         self._reward_rounding += rounding
         amounts[FAULT] = (lengths == 0).astype(float)
         probabilities = np.concatenate([np.zeros(0), *(part.draws.probabilities for part in parts)])
-        matrix = csr(probabilities, np.concatenate(columns), offsets_of(lengths), stop + 1)
+        matrix = csr(probabilities, columns, offsets_of(lengths), stop + 1)
         earned = np.concatenate([np.zeros(0), *(part.draws.earned for part in parts)])
         amounts = {name: by_row for name, by_row in amounts.items() if by_row.any()}
         itemized = earned if earned.any() else None
-        return Stage(inputs, outputs, matrix, deviation_from_one(matrix), amounts, itemized)
+        deviation = max((part.deviation for part in parts), default=0.0)
+        return Stage(inputs, outputs, matrix, deviation, amounts, itemized)
 
     def _next_keys(self) -> Keys:
         space = self._world.space

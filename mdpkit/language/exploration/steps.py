@@ -16,7 +16,7 @@ from mdpkit.language.evaluation.execute import EARNED, WEIGHT, Execution, Ledger
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.evaluation.values import Value, column, columns_of, concatenate
+from mdpkit.language.evaluation.values import Value, column, columns_of, concatenate, take
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ KEY = "#key"
 
 
 class Draws(NamedTuple):
-    """Origin `k` has the next `lengths[k]` entries of the other arrays, sorted by `targets`.
+    """Origin `k` has the next `lengths[k]` entries of the other arrays, in order of `targets`.
 
     Unless rewards are itemized, `earned` is empty.
     """
@@ -99,8 +99,13 @@ def with_errors(
     return totals, errors
 
 
-def merged_draws(run: Execution, ended: Rows, targets: Value, stop: Value) -> Draws:
-    """Merge the rows that `ended` at `targets`, and those of `run` that go to `stop`."""
+def merged_draws(
+    run: Execution, ended: Rows, targets: Value, stop: Value, may_fall: bool = False
+) -> Draws:
+    """Merge the rows that `ended` at `targets`, and those of `run` that go to `stop`.
+
+    The targets of an origin rise, unless they `may_fall` and do so already.
+    """
     parts = [(rows, stop) for rows in run.stopped] + [(ended, targets)] * bool(ended.size)
     sizes = [rows.size for rows, _ in parts]
     size = sum(sizes)
@@ -112,14 +117,24 @@ def merged_draws(run: Execution, ended: Rows, targets: Value, stop: Value) -> Dr
     if origins is run.rows[ORIGIN]:
         earned = column(earned, size) if run.ledger.itemized else np.zeros(0)
         return Draws(np.ones(size, np.int32), targets, np.ones(size), earned)
-    groups = group([origins, targets, *columns_of(earned)], size)
-    firsts = groups.firsts
-    origins = origins.take(firsts)
+    weights = column(weights, size)
+    if not _are_distinct(origins, targets, may_fall):
+        groups = group([origins, targets, *columns_of(earned)], size)
+        origins, targets, earned = take((origins, targets, earned), groups.firsts)
+        weights = groups.sums(weights)
     lengths = sums_by(origins, None, run.rows.size)
-    probabilities = np.maximum(groups.sums(column(weights, size)), LEAST_PROBABILITY)
+    probabilities = np.maximum(weights, LEAST_PROBABILITY)
     _remove_rounding(probabilities, origins, lengths)
-    earned = column(earned, size).take(firsts) if run.ledger.itemized else np.zeros(0)
-    return Draws(lengths, targets.take(firsts), probabilities, earned)
+    earned = column(earned, len(origins)) if run.ledger.itemized else np.zeros(0)
+    return Draws(lengths, targets, probabilities, earned)
+
+
+def _are_distinct(origins: Ints, targets: Keys, may_fall: bool) -> bool:
+    """Return whether the rows are in the order of their origins, and strictly of their targets."""
+    if (origins[1:] < origins[:-1]).any():
+        return False
+    is_new, orders = origins[1:] > origins[:-1], (np.greater, np.less)[: 1 + may_fall]
+    return any((is_new | order(targets[1:], targets[:-1])).all() for order in orders)
 
 
 def _remove_rounding(probabilities: Floats, origins: Ints, lengths: Ints) -> None:

@@ -17,9 +17,8 @@ from mdpkit.core.grouping import number_rows
 from mdpkit.core.loops import run_loop
 from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import EPSILON, offsets_of
-from mdpkit.core.threads import in_chunks
 from mdpkit.core.types import Floats, Ints, read_only
-from mdpkit.core.workers import in_parts
+from mdpkit.core.workers import in_chunks, in_parts
 from mdpkit.language.evaluation.values import Value, take
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.staging import WASTE, Axes, distinct_values, unify_values
@@ -54,7 +53,7 @@ class Coded(NamedTuple):
     def recoded(self, numbers: Ints) -> Ints:
         """Return the codes in a table in which the rows of this one have these rising `numbers`."""
         if (np.diff(numbers) == 1).all():
-            return np.add(self.codes, numbers[0], dtype=np.int32)
+            return self.codes.astype(np.int32) + int(numbers[0])
         return numbers.astype(np.int32).take(self.codes)
 
 
@@ -133,7 +132,7 @@ def number_afterstates(
             places = np.split(offsets_of(counts)[:-1], ends)
         columns = [write(word, np.zeros(size, np.int32), places) for word in words]
     firsts, numbers = number_rows(columns, size)
-    values = {}
+    values: dict[str, Value] = {}
     for word, digits in zip(words, columns, strict=True):
         codes = np.unravel_index(digits.take(firsts), [tables[k][1] for k in word])
         values |= {entry[k]: take(tables[k][0], own) for k, own in zip(word, codes, strict=True)}
@@ -153,7 +152,8 @@ def _fills(elements: Ints, bound: int, count: float) -> bool:
 
 def _words(digits: Sequence[int], bases: Sequence[int]) -> Iterator[list[int]]:
     """Divide digits into runs that fit in 31 bits each."""
-    word, product = [], 1
+    word: list[int] = []
+    product = 1
     for digit, base in zip(digits, bases, strict=True):
         if product * base >= 2**31:
             yield word
