@@ -405,3 +405,11 @@ def test_a_state_that_cannot_be_the_end_is_refused(path, text):
     found["index.json"]["file-data"]["parameters"]["mdpkit"]["has-end"] = True
     with pytest.raises(ModelError, match="last state is `end`"):
         mdpkit.load(write(path, found))
+
+
+def test_an_action_with_a_real_argument_keeps_its_digits_and_its_direction(tmp_path):
+    text = 'grid """\nS.\n"""\naction go(k: [1 / 3]) { cost k; move right }\nminimize average'
+    export(mdpkit.loads(text), tmp_path / "m.umb")
+    back = mdpkit.load(tmp_path / "m.umb")
+    assert back.actions(0) == [f"go({1 / 3})"]
+    assert back.grid.directions == {f"go({1 / 3})": "right"}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -130,7 +131,7 @@ def _notes(mdp: MDP) -> dict[str, Any]:
         "symbols": {variable.name: variable.symbols for variable in named},
     }
     if mdp.grid is not None:
-        notes["grid"] = _grid_notes(mdp.grid)
+        notes["grid"] = _grid_notes(mdp.grid, mdp.names.exact_labels)
     if isinstance(mdp.objective, Arrival) and mdp.objective.never_is_inf:
         notes["never-is-inf"] = True
     return notes
@@ -141,11 +142,11 @@ def _constraint(constraint: Constraint) -> str:
     return f'"{constraint.name}" {"<=" if constraint.at_most else ">="} {constraint.bound!r}'
 
 
-def _grid_notes(grid: Grid) -> dict[str, Any]:
+def _grid_notes(grid: Grid, exact: Mapping[str, str]) -> dict[str, Any]:
     cells = np.ascontiguousarray(grid.cells)
     notes = {
         "rows": cells.view(f"U{cells.shape[1]}").ravel().tolist(),
-        "directions": dict(grid.directions),
+        "directions": {exact.get(label, label): way for label, way in grid.directions.items()},
         "walls": grid.walls,
         "starts": grid.starts,
     }
