@@ -29,7 +29,7 @@ from mdpkit import (
     solve,
 )
 from mdpkit.cli import main
-from mdpkit.cli.solve import solution_fields
+from mdpkit.cli.solution_text import solution_fields
 from mdpkit.core.factored import FactoredTransitions
 from mdpkit.core.rows import owners
 from mdpkit.solvers.amounts import Occupation
