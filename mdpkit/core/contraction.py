@@ -88,24 +88,37 @@ class Contraction:
         return restricted
 
     def pull(
-        self, values: Floats, stopped: float = 0.0, amount: str = "", possible: bool = False
+        self,
+        values: Floats,
+        stopped: float = 0.0,
+        amount: str = "",
+        possible: bool = False,
+        out: Floats | None = None,
     ) -> Floats:
         """Return, over `entry`, the expectation of `values` over `exit`, plus that of an `amount`.
 
         The end of play is worth `stopped`. If only the `possible` is asked for, all numbers are 0
-        or 1, and no probability is too small to count. Without stages, this is `values` itself.
+        or 1, and no probability is too small to count. The result goes to `out` if that is given.
         """
+        out = np.empty(size_of(self.entry)) if out is None else out
+        if not self._products:
+            out[:] = values
         for product in self._products:
             # One step at a time, so that no more than two tensors are in memory.
             stage, values = product.stage, product.arranged(values)
-            values = product.times(product.matrix, values)
+            result = (
+                out.reshape(product.layers, -1, product.width)
+                if product is self._products[-1]
+                else None
+            )
+            values = product.times(product.matrix, values, result)
             if stopped and stage.can_stop:
                 values += stopped * product.stopping[:, None]
             if amount in stage.amounts:
                 values += stage.amounts[amount][:, None]
             if possible or amount == FAULT:
                 np.sign(values, out=values)
-        return values.ravel()
+        return out
 
     def push(self, masses: Floats, possible: bool = False) -> tuple[Floats, float]:
         """Return the mass that arrives over `exit` from `masses` over `entry`, and what stops."""
@@ -163,6 +176,7 @@ class _Product:
             options.append((cost, is_dense, shape, outer + outputs + inner, outer + inputs + inner))
         best = min(options, key=lambda option: option[0])
         self.cost, self._is_dense, (self.layers, self.width), self.operand, self.before = best
+        self.times = dense_times if self._is_dense else sparse_times
 
     @cached_property
     def matrix(self) -> Any:
@@ -182,9 +196,6 @@ class _Product:
     def arranged(self, values: Floats) -> Floats:
         """Return a tensor over `after` as one over `operand`."""
         return transposed(values, self.after, self.operand).reshape(self.layers, -1, self.width)
-
-    def times(self, matrix: Any, tensor: Floats) -> Floats:
-        return (dense_times if self._is_dense else sparse_times)(matrix, tensor)
 
     @cached_property
     def stopping(self) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,15 +118,26 @@ class FactoredTransitions(Transitions):
         """The rough time of `expect_afterstates`, in nanoseconds."""
         return sum(branch.contraction.cost + len(branch.states) for branch in self.branches)
 
-    def expect_afterstates(self, values: Floats, possible: bool = False) -> Floats:
-        """Return the expectation of `values` by afterstate, of which `expect` picks each pair's."""
+    def expect_afterstates(
+        self, values: Floats, possible: bool = False, out: Floats | None = None
+    ) -> Floats:
+        """Return the expectation of `values` by afterstate, of which `expect` picks each pair's.
 
-        pull = partial(self._pull, values=values, possible=possible)
+        It may overwrite an earlier result `out`, which spares the page faults of a new array.
+        """
+        means = np.empty(self._starts[-1]) if out is None else out
+
+        def pull(number: int) -> None:
+            contraction, states = self.branches[number]
+            own = means[self._starts[number] : self._starts[number + 1]]
+            at_exit = values if self._exits_in_order[number] else look_up(values, states)
+            contraction.pull(at_exit, values[-1], possible=possible, out=own)
+
         # Threads that take whole branches need to be woken only once.
         costs = [branch.contraction.cost for branch in self.branches]
         is_even = len(costs) > 1 and max(costs) * thread_count() <= 1.2 * sum(costs)
-        parts = in_parallel(pull, range(len(costs)), is_even and sum(costs) > _LONG)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        in_parallel(pull, range(len(costs)), is_even and sum(costs) > _LONG)
+        return means
 
     def expect(self, values: Floats) -> Floats:
         return gather(self.expect_afterstates(np.asarray(values, float)), self.afterstates)
@@ -196,11 +207,6 @@ class FactoredTransitions(Transitions):
     @cached_property
     def _starts(self) -> Ints:
         return np.cumsum([0, *(branch.n_afterstates for branch in self.branches)])
-
-    def _pull(self, number: int, values: Floats, possible: bool) -> Floats:
-        contraction, states = self.branches[number]
-        at_exit = values if self._exits_in_order[number] else look_up(values, states)
-        return contraction.pull(at_exit, values[-1], possible=possible)
 
     def _push_afterstates(self, weights: Any, possible: bool = False) -> Floats:
         masses = np.zeros(self.n_states)

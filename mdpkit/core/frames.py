@@ -63,8 +63,13 @@ def project(elements: Ints, old: Frame, new: Frame) -> Ints:
         return elements
     if size_of(old) < 4 * len(elements):
         return projection(old, new).take(elements)
-    strides, numbers = strides_of(old), np.zeros(len(elements), np.int64)
+    dtype = np.int32 if size_of(old) < 2**31 else np.int64
+    strides, numbers = strides_of(old), np.zeros(len(elements), dtype)
+    elements = elements.astype(dtype, copy=False)
     for axis in new:
+        # NumPy divides by a constant several times as fast as it takes a remainder.
+        digits = elements // strides[axis]
+        numbers -= digits // axis.size
         numbers *= axis.size
-        numbers += elements // strides[axis] % axis.size
+        numbers += digits
     return numbers

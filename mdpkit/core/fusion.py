@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from mdpkit.core.frames import Frame, project, rearrange, size_of, without
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import DENSE_TERMS, Distributions, Stage, csr, rounding_of
+from mdpkit.core.workers import in_parallel
 
 # Rough costs in nanoseconds. They choose among equal ways to compute, and never change a result.
 _CALL = 15_000
@@ -31,7 +32,7 @@ _REACH = 4
 _LARGEST_FUSION = 20_000_000
 """Nonzeros. Larger kernels would take more memory than their speed is worth."""
 
-_ENTRIES_AT_ONCE = 2_000_000
+_ENTRIES_AT_ONCE = 500_000
 _TERMS_IN_A_SAMPLE = 20_000
 
 
@@ -179,7 +180,12 @@ class _Fusion:
         batches = np.array_split(
             rows, min(int(self._most + self._read) // _ENTRIES_AT_ONCE + 1, len(rows))
         )
-        parts = [(each.on(self._outputs), each.amounts) for each in map(self._rows, batches)]
+
+        def multiply(elements: Any) -> tuple[Any, Any]:
+            product = self._rows(elements)
+            return product.on(self._outputs), product.amounts
+
+        parts = in_parallel(multiply, batches)
         matrix = sp.vstack([each for each, _ in parts], "csr") if len(parts) > 1 else parts[0][0]
         amounts = {name: np.concatenate([each[name] for _, each in parts]) for name in parts[0][1]}
         return Stage(self._inputs, self._outputs, matrix, rounding_of(self._pair), amounts)

@@ -97,21 +97,22 @@ def _transposed(
             target[writes[item]] = source[reads[item]]
 
 
-def dense_times(matrix: Floats, tensor: Floats) -> Floats:
+def dense_times(matrix: Floats, tensor: Floats, result: Floats | None = None) -> Floats:
     """Return `matrix @ tensor`, of three axes, in tiles that BLAS multiplies on the calling thread.
 
     Its own threads spin while they wait, which makes a product of a millisecond up to a hundred
     times slower as soon as another program, or another of our threads, wants a core.
     """
     layers, depth, width = tensor.shape
-    if width == 1 < layers:
-        return dense_times(tensor[..., 0], matrix.T[None]).reshape(layers, -1, 1)
     n_rows, work = len(matrix), len(matrix) * tensor.size
+    result = np.empty((layers, n_rows, width)) if result is None else result
+    if width == 1 < layers:
+        dense_times(tensor[..., 0], matrix.T[None], result.reshape(1, layers, n_rows))
+        return result
     if not _TILE < work < _LONG_PRODUCT * layers:
-        return matrix @ tensor
+        return np.matmul(matrix, tensor, out=result)
     columns = min(width, max(_TILE // (n_rows * depth), math.isqrt(_TILE // depth), 8) // 8 * 8)
     rows = min(n_rows, max(_TILE // (depth * columns), 1))
-    result = np.empty((layers, n_rows, width))
     counts = layers, -(-n_rows // rows), -(-width // columns)
     shared = counts.index(max(counts))
 
@@ -139,17 +140,19 @@ def _whole_and_rest(size: int, step: int) -> list[tuple[slice, int]]:
     return [(slice(0, cut), step)] * (cut > 0) + [(slice(cut, size), size - cut)] * (cut < size)
 
 
-def sparse_times(matrix: Csr, tensor: Floats) -> Floats:
-    """Return `matrix @ tensor[k]` for each `k`, for an array with three axes."""
+def sparse_times(matrix: Csr, tensor: Floats, result: Floats | None = None) -> Floats:
+    """Return `matrix @ tensor[k]` for each `k`, for three axes, in `result` if that is given."""
     (layers, depth, width), n_rows = tensor.shape, matrix.shape[0]
+    result = np.empty((layers, n_rows, width)) if result is None else result
     cost = width // _LANES + 1
     if matrix.format != "csr" or not repays_kernel(work := layers * matrix.nnz * cost):
         product = matrix @ tensor.transpose(1, 0, 2).reshape(depth, -1)
-        return np.ascontiguousarray(product.reshape(n_rows, layers, width).transpose(1, 0, 2))
+        result[:] = product.reshape(n_rows, layers, width).transpose(1, 0, 2)
+        return result
     from mdpkit.core.simd import TILE_COLUMNS, TILE_ROWS, multiply_tiles
 
     down, across = -(-n_rows // TILE_ROWS), -(-width // TILE_COLUMNS)
-    result, indptr = np.empty((layers, n_rows, width)), matrix.indptr
+    indptr = matrix.indptr
 
     def work_before(tile: int) -> int:
         layer, row = divmod(tile // across, down)

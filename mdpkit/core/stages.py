@@ -160,7 +160,8 @@ def _times(left: Csr, right: Csr) -> Csr:
         indices = np.broadcast_to(np.arange(columns, dtype=np.int32), whole.shape)[is_kept]
         product = csr(whole[is_kept], indices, offsets_of(is_kept.sum(axis=1)), columns)
     else:
-        product = (left * _SCALE) @ (right * _SCALE)
+        scaled = (csr(m.data * _SCALE, m.indices, m.indptr, m.shape[1]) for m in (left, right))
+        product = next(scaled) @ next(scaled)
     np.maximum(product.data / _SCALE**2, LEAST_PROBABILITY, out=product.data)
     return product
 

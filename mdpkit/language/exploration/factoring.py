@@ -45,9 +45,6 @@ _STATES_AT_ONCE = 1 << 18
 _NEAR = 16
 """Once one in so many states of the box is reached, all of it is compiled."""
 
-_SMALL_BOX = 1000
-"""States that cost no more to compile than a round of the search."""
-
 _NARROW_ROUNDS = 50
 """After so many rounds that add little, the flat search with its guesses does better."""
 
@@ -289,10 +286,12 @@ class FactoredSearch:
 
     def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
         """Compile the frontier; or all that is seen, or the whole box, where that may be enough."""
-        box, (states, pairs, _) = self._space.size, self._size
-        is_due = 2 * len(seen) <= box <= _NEAR * len(seen) or self._spent * states > box * pairs
-        is_due |= len(seen) < box < _SMALL_BOX
-        if len(frontier) and is_due and self._may_take_box and self._size.would_fit(box):
+        box, size = self._space.size, self._size
+        if not size.states and len(seen) < box:
+            size = Size(1, *self.expanders[0].count(seen[:1]))
+        is_due = 2 * len(seen) <= box <= _NEAR * len(seen)
+        is_due |= (self._spent + _ROUND) * size.states > box * max(size.pairs, size.states)
+        if len(frontier) and is_due and self._may_take_box and size.would_fit(box):
             self._may_take_box = False
             # A state that is past a limit may be one that cannot be reached.
             with suppress(LimitError, TooLarge):

@@ -53,6 +53,7 @@ class FactoredOperator(TransitionsOperator):
     """Transitions in this process, whose backup goes by way of the afterstates."""
 
     _last: list[Any] = field(default_factory=list, init=False)
+    _means: list[Floats] = field(default_factory=list, init=False)
 
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         # A method's last policy is restricted to again by each check of the certificate.
@@ -72,7 +73,8 @@ class FactoredOperator(TransitionsOperator):
     ) -> Extremes:
         if not (isinstance(self.transitions, FactoredTransitions) and repays_kernel(self.n_pairs)):
             return super().backup(rewards, discount, decided, values, out, policy)
-        means = self.transitions.expect_afterstates(discount * values)
+        means = self.transitions.expect_afterstates(discount * values, False, *self._means)
+        self._means[:] = [means]
         pairs = np.empty_like(policy) if self.is_chain else policy
         model = self.offsets, rewards, self.transitions.afterstates
         moved = best_pairs(model, means, values, out, pairs)
