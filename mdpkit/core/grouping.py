@@ -70,11 +70,14 @@ def number_rows(columns: Sequence[Any], size: int) -> tuple[Ints, Ints]:
 def representatives(keys: Ints, count: int) -> Ints:
     """Return, for each number below `count`, a row that has it as its key, or else -1."""
     rows = np.full(count, -1, np.int32)
-    # Where keys repeat many times, a sample of the rows is likely to have them all.
-    for stride in (_STRIDE, 1) if len(keys) > _STRIDE * max(count, 100) else (1,):
-        rows[keys[::stride]] = np.arange(0, len(keys), stride, dtype=np.int32)
-        if stride > 1 and rows.min() >= 0:
-            break
+    if len(keys) <= _STRIDE * max(count, 100):
+        rows[keys] = np.arange(len(keys), dtype=np.int32)
+        return rows
+    # Where keys repeat many times, a sample of the rows has most of them, and often all.
+    rows[keys[::_STRIDE]] = np.arange(0, len(keys), _STRIDE, dtype=np.int32)
+    if rows.min() < 0:
+        others = np.flatnonzero((rows < 0).take(keys))
+        rows[keys.take(others)] = others
     return rows
 
 

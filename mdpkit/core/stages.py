@@ -8,18 +8,19 @@ Bayesian network.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from mdpkit.core.frames import Frame, project, size_of, without
+from mdpkit.core.frames import Axis, Frame, project, projection, size_of, without
 from mdpkit.core.grouping import factorize, number_rows
 from mdpkit.core.products import dense_times
 from mdpkit.core.rows import EPSILON, LEAST_PROBABILITY, members, offsets_of, sizes_of
 from mdpkit.core.types import Csr, Floats, Ints
+from mdpkit.core.workers import gather
 
 STOPPED = -1
 """The element that stands for the end of play, in any frame."""
@@ -63,6 +64,21 @@ class Stage:
     @property
     def n_outputs(self) -> int:
         return int(self.matrix.shape[1]) - 1
+
+    def with_axis_split(self, axis: Axis, parts: Frame, elements: Ints) -> Stage:
+        """Return the stage with the frame `parts` for the output `axis`, which has `elements`."""
+        place = self.outputs.index(axis)
+        before, after = self.outputs[:place], self.outputs[place + 1 :]
+        outputs = before + parts + after
+        outer = np.add.outer(
+            projection(before, outputs), elements.astype(np.int32) * size_of(after)
+        )
+        columns = np.append(
+            np.add.outer(outer, projection(after, outputs)), np.int32(size_of(outputs))
+        )
+        data, indices, indptr = self.matrix.data, self.matrix.indices, self.matrix.indptr
+        matrix = csr(data, gather(columns, indices), indptr, size_of(outputs) + 1)
+        return replace(self, outputs=outputs, matrix=matrix)
 
     @cached_property
     def longest_row(self) -> int:

@@ -275,3 +275,56 @@ def fishery(most=150):
         return 0.95 * np.einsum("lms,ls->lm", windows, survive) @ mature.T
 
     return choosing(rewards, afterstates, expect, (most + 1,) * 2, 0.95, 10)
+
+
+def dual_sourcing(most=15):
+    """The two orders are chosen one after the other, which spares listing their pairs."""
+    size, net, orders = 121, np.arange(-40, 81), np.arange(most + 1)
+    day = np.zeros((size, size))
+    for demand, p in enumerate(capped(poisson(9, 40), 40)):
+        day[np.arange(size), np.maximum(np.arange(size) - demand, 0)] += p
+    costs = day @ (np.maximum(net, 0) + 9 * np.maximum(-net, 0))
+    ready = np.minimum(np.arange(size)[:, None] + orders, size - 1)
+
+    def backup(v):
+        slow = ((0.95 * day @ v.reshape(size, -1)).reshape(v.shape) + orders).min(2)
+        fast = ((slow + costs[:, None])[ready] + 4 * orders[:, None]).min(1)
+        return fast[ready]
+
+    return iterate(backup, (size, most + 1, most + 1), 0.95)
+
+
+def firm():
+    quality, staff, customers = np.arange(20), np.arange(40), np.arange(80)
+    stay = stats.binom.pmf(staff, staff[:, None], 0.96)
+    loyal = stats.binom.pmf(customers[:, None], customers, 0.88 + quality[:, None, None] / 200)
+    hired, won = np.zeros((40, 40)), np.zeros((20, 80, 80))
+    for k, p in enumerate(stats.binom.pmf(range(7), 6, 0.5)):
+        hired[staff, np.minimum(staff + k, 39)] += p
+    for q in quality:
+        masses = poisson(2 + q / 2, 80)
+        for c in customers:
+            won[q, c:, c] = capped(masses, 79 - c)
+    income, skill = np.minimum(customers, 2 * staff[:, None]) - staff[:, None], staff[:, None] / 50
+    lower, higher = np.maximum(quality - 1, 0), np.minimum(quality + 1, 19)
+
+    def backup(v):  # over quality, staff and customers
+        w = income + (0.95 * stay) @ (0.9 * v + 0.1 * v[lower]) @ loyal
+        best = np.maximum(hired @ w - 5, w @ won - 8)
+        return np.maximum(np.maximum(best, w), w + skill * (w[higher] - w) - 6)
+
+    return iterate(backup, (20, 40, 80), 0.95)
+
+
+def option(points=41, steps=100):
+    x = np.linspace(-1, 1, points)
+    edges = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
+    moves = [np.diff(stats.norm.cdf(edges, 0.95 * x[:, None], sd), axis=1) for sd in (0.06, 0.15)]
+    payoff = np.exp(np.maximum.outer(np.maximum.outer(x, x), x)).ravel() - 1
+    v, switch = np.zeros((2, points**3)), np.array([[0.9, 0.1], [0.1, 0.9]])
+    for _ in range(steps):
+        for regime, w in enumerate(switch @ v):
+            for _ in range(3):
+                w = w.reshape(points, -1).T @ moves[regime].T
+            np.maximum(payoff, w.ravel() - 0.005, out=v[regime])
+    return v.flat[0]

@@ -197,6 +197,43 @@ FISHERY = """param most = 150
     }
     maximize discounted(0.95)"""
 
+DUAL_SOURCING = """param most = 15
+    var net: -40..80 = 0
+    var due[2]: 0..most = 0
+    action order(fast: 0..most, slow: 0..most) {
+        cost 4 * fast + slow
+        demand ~ poisson(9, max=40)
+        net = max(min(net + due[0] + fast, 80) - demand, -40)
+        cost max(net, 0) + 9 * max(-net, 0)
+        due = [due[1], slow]
+    }
+    minimize discounted(0.95)"""
+
+FIRM = """var staff: 0..39
+    var customers: 0..79
+    var quality: 0..19
+    action hire { cost 5; k ~ binomial(6, 0.5); staff = min(staff + k, 39) }
+    action advertise { cost 8; k ~ poisson(2 + quality / 2, max=79 - customers); customers += k }
+    action improve { cost 6; chance { staff / 50: quality = min(quality + 1, 19); else: pass } }
+    action wait { }
+    each step {
+        reward min(customers, 2 * staff) - staff
+        staff ~ binomial(staff, 0.96)
+        customers ~ binomial(customers, 0.88 + quality / 200)
+        chance { 0.1: quality = max(quality - 1, 0); else: pass }
+    }
+    maximize discounted(0.95)"""
+
+OPTION = """var regime: {calm, wild}
+    var x[3]: linspace(-1, 1, 41)
+    action exercise { reward max(exp(each) for each in x) - 1; stop }
+    action hold {
+        cost 0.005
+        for i in 0..2 { x[i] ~ normal(0.95 * x[i], 0.06 if regime == calm else 0.15) }
+        chance { 0.1: regime = wild if regime == calm else calm; else: pass }
+    }
+    maximize horizon(100)"""
+
 # By name: the text, its parameters, the baseline, and the state whose value that returns.
 MODELS = {
     "savings": (read("savings").text, {"points": 150, "levels": 100}, by_hand.savings, 0),
@@ -214,6 +251,9 @@ MODELS = {
     "wards": (WARDS, {}, by_hand.wards, 0),
     "wind_farm": (WIND_FARM, {}, by_hand.wind_farm, 0),
     "fishery": (FISHERY, {}, by_hand.fishery, -1),
+    "dual_sourcing": (DUAL_SOURCING, {}, by_hand.dual_sourcing, 0),
+    "firm": (FIRM, {}, by_hand.firm, 0),
+    "option": (OPTION, {}, by_hand.option, 0),
     "rental, capacity 400": (RENTAL, {"capacity": 400, "max_move": 40}, None, 0),
     "machine_ring, 20 machines": (read("machine_ring").text, {"n": 20}, None, -1),
 }

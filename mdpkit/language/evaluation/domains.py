@@ -15,6 +15,7 @@ from mdpkit.language.evaluation.values import (
     Lists,
     Value,
     column,
+    holds,
     is_list,
     is_name,
     length,
@@ -23,6 +24,8 @@ from mdpkit.language.evaluation.values import (
     take,
     to_python,
 )
+
+_MANY_ROWS = 1000
 
 
 class IntegerRange:
@@ -93,13 +96,24 @@ class Reals:
         self.members = np.unique(members) + 0.0
         self.size = len(self.members)
         self._grid = RealGrid(self.members)
+        self._step = (self.members[-1] / 2 - self.members[0] / 2) / max(self.size - 1, 1) * 2
+        self._is_even = self.size > 1 and np.allclose(
+            np.diff(self.members / 2), self._step / 2, atol=0
+        )
 
     def accept(self, value: Value, variable: str) -> Value:
         codes, inside = self.codes(value := number(value))
-        return np.where(inside, self.members.take(codes), np.asarray(value))[()]
+        accepted = self.members.take(codes)
+        return accepted if holds(inside) else np.where(inside, accepted, np.asarray(value))[()]
 
     def codes(self, value: Value) -> tuple[Value, Value]:
-        return self._grid.nearest(np.asarray(value, np.float64))
+        reals = np.asarray(value, np.float64)
+        if self._is_even and reals.size > _MANY_ROWS:
+            # Most values are members already, whose codes take no bisection.
+            codes = ((reals - (self.members[0] - self._step / 2)) / self._step).astype(np.int64)
+            if codes.view(np.uint64).max() < self.size and holds(self.members.take(codes) == reals):
+                return codes, np.True_
+        return self._grid.nearest(reals)
 
     def values(self, codes: Any) -> Any:
         return self.members.take(codes)

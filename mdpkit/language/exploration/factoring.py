@@ -166,10 +166,13 @@ class Factored:
         rounding = max(each.reward_rounding for each in self.branches)
         rounding += max(rounding_of(each.stages) for each in sums)
         table, rewards = self._projection(sums), self.rewards
+        if is_direct := 8 * len(table) < len(rewards):
+            expected = {name: by_element.take(table) for name, by_element in expected.items()}
         errors = np.empty_like(rewards) if ABSOLUTE_REWARDS in amounts else None
 
         def add(pairs: slice) -> None:
-            elements = table.take(self.afterstates[pairs]).astype(np.intp)
+            elements = self.afterstates[pairs]
+            elements = (elements if is_direct else table.take(elements)).astype(np.intp)
             own = {name: by_element.take(elements) for name, by_element in expected.items()}
             for name in own.keys() & tallies:
                 tallies[name][pairs] += own[name]

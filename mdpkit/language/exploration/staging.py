@@ -158,15 +158,20 @@ class _Stager:
         del self._axes[axis]
         outputs: Frame = ()
         columns = np.zeros(axis.size, np.int64)
-        # With the first slot still in front, a stage that passes it on stays block diagonal.
+        # With the first slot still in front, the axes stay in the order of the state.
         for k in (1, 0) if next(iter(values)) in slots else (0, 1):
             table, size, numbers = parts[k]
             outputs += self._add(Axis(size), dict(zip(sides[k], table, strict=True)))
             columns = columns * size + numbers
+        place = max((k + 1 for k, s in enumerate(self._stages) if axis in s.outputs), default=0)
+        if place and waste <= WASTE and self._stages[place - 1].n_outputs < 2**31 / WASTE:
+            old = self._stages[place - 1]
+            self._stages[place - 1] = new = old.with_axis_split(axis, outputs, columns)
+            if old in self._reruns:
+                self._reruns[new] = self._reruns.pop(old)
+            return
         # The last column, which every stage has for the end of play, stays empty.
         matrix = csr(np.ones(axis.size), columns, np.arange(axis.size + 1), size_of(outputs) + 1)
-        # Next to the stage that makes the axis, the split is easily fused with it.
-        place = max((k + 1 for k, s in enumerate(self._stages) if axis in s.outputs), default=0)
         self._stages.insert(place, Stage((axis,), outputs, matrix))
 
     def _add_stage(self, inputs: Frame, nodes: Sequence[Node]) -> bool:

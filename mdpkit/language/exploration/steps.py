@@ -88,12 +88,13 @@ def with_errors(
     A mean is within `rounding` times its `absolute_rewards`. A sum that is zero but for rounding is
     zero.
     """
-    totals = arithmetic.finite(certain + means)
+    totals = certain + means
     sizes = abs(totals)
     errors = sizes * EPSILON
-    errors *= absolute_rewards > 0
-    errors += arithmetic.finite(absolute_rewards) * (rounding + EPSILON)
-    if (is_noise := sizes < errors).any():
+    if not absolute_rewards.min() > 0:
+        errors *= absolute_rewards > 0
+    errors += absolute_rewards * (rounding + EPSILON)
+    if (is_noise := sizes < arithmetic.finite(errors)).any():
         errors[is_noise] += sizes[is_noise]
         totals[is_noise] = 0.0
     return totals, errors
