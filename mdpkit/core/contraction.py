@@ -46,7 +46,7 @@ class Contraction:
     ) -> None:
         self.stages = stages = fused(sliced(stages, exit, amounts), exit, uses)
         # With the axes that are needed first in front, the others move in long runs.
-        drawn = tuple(axis for stage in stages[::-1] for axis in stage.outputs if axis in exit)
+        drawn = tuple({a: None for stage in stages[::-1] for a in stage.outputs if a in exit})
         riders = tuple(sorted(without(exit, drawn), key=(*entry, *exit).index))
 
         def cost_of(frames: list[Frame], products: list[_Product]) -> float:

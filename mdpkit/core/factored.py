@@ -125,6 +125,8 @@ class FactoredTransitions(Transitions):
 
         It may overwrite an earlier result `out`, which spares the page faults of a new array.
         """
+        # The kernels check no index.
+        values = np.asarray(values, float).reshape(self.n_states)
         means = np.empty(self._starts[-1]) if out is None else out
 
         def pull(number: int) -> None:
@@ -140,10 +142,10 @@ class FactoredTransitions(Transitions):
         return means
 
     def expect(self, values: Floats) -> Floats:
-        return gather(self.expect_afterstates(np.asarray(values, float)), self.afterstates)
+        return gather(self.expect_afterstates(values), self.afterstates)
 
     def entering(self, states: Mask) -> Mask:
-        enters = self.expect_afterstates(states.astype(float), possible=True) > 0
+        enters = self.expect_afterstates(states, possible=True) > 0
         return gather(enters, self.afterstates)
 
     def push(self, weights: Floats) -> Floats:

@@ -55,6 +55,8 @@ def sliced(stages: Sequence[Stage], needed: Frame, amounts: Collection[str]) -> 
     for stage in reversed(stages):
         stage = replace(stage, amounts={n: a for n, a in stage.amounts.items() if n in amounts})
         outputs = tuple(axis for axis in stage.outputs if axis in needed)
+        if stage.inputs == stage.outputs and not (stage.amounts or stage.can_stop):
+            continue
         if outputs or stage.amounts or (stage.can_stop and (kept or not amounts)):
             stage = _without_idle_inputs(_marginal(stage, outputs))
             kept.append(stage)

@@ -158,7 +158,8 @@ def sparse_times(matrix: Csr, tensor: Floats, result: Floats | None = None) -> F
         layer, row = divmod(tile // across, down)
         return int((layer * matrix.nnz + indptr.item(row * TILE_ROWS)) * cost)
 
-    arrays = map(read_only, (indptr, matrix.indices, matrix.data, tensor))
+    indices, tensor = np.asarray(matrix.indices, np.int32), np.asarray(tensor, float)
+    arrays = map(read_only, (indptr, indices, matrix.data, tensor))
     task = partial(multiply_tiles, tuple(arrays), result)
     in_parts(task, layers * down * across, work, work_before if layers * down > 8 else None)
     return result

@@ -42,6 +42,8 @@ _SCALE = LEAST_PROBABILITY**-0.5
 class Stage:
     """A stochastic kernel from the frame `inputs` to the frame `outputs`.
 
+    An axis that is in both keeps its value.
+
     Attributes:
         matrix: A row for each input and a column for each output, and a last column for the end
             of play. A row that has a fault is empty.

@@ -35,7 +35,7 @@ from mdpkit.language.evaluation.values import (
 )
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.expansion import Choices, Expander, Faulty, choose
-from mdpkit.language.exploration.folding import hoist
+from mdpkit.language.exploration.folding import Hoister
 from mdpkit.language.exploration.labels import Labels, unify
 from mdpkit.language.exploration.scheduling import Remainder, Schedule, joined, schedule
 from mdpkit.language.exploration.sizes import Size
@@ -204,9 +204,9 @@ class AfterstateExpander(Expander):
         """Return columns on which states agree only if they have the same choices."""
         parts = [action.guard, *action.shown, *(e for _, *own in action.choices for e in own)]
         slots = reads(*parts) - {clause.slot for clause in action.choices}
-        hoisted: dict[str, core.Expression] = {}
-        left = reads(*(hoist(each, slots, hoisted) for each in parts if each)) & slots
-        block = [core.Assign(e.at, slot, e) for slot, e in hoisted.items() if reads(e)]
+        hoister = Hoister()
+        left = reads(*(hoister.hoist(each, slots.issuperset) for each in parts if each)) & slots
+        block = [core.Assign(e.at, slot, e) for slot, e in hoister.parts.items() if reads(e)]
         # What has a fault here may never be evaluated.
         with suppress(Fault):
             node = Node.of(block, (each.slot for each in block))

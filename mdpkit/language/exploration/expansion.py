@@ -22,7 +22,7 @@ from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import Value, column, take
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.folding import hoist
+from mdpkit.language.exploration.folding import Hoister
 from mdpkit.language.exploration.labels import Labels, spell_all
 from mdpkit.language.exploration.steps import KEY
 from mdpkit.language.lowering.liveness import reads
@@ -125,12 +125,12 @@ class Expander(ABC):
 
 def choose(number: int, action: core.Action, states: Rows) -> Choices | None:
     """Return the choices of arguments that an action allows in some states, if there is any."""
-    guard, by_state = action.guard, dict[str, core.Expression]()
+    guard, by_state = action.guard, Hoister()
     arguments = {clause.slot for clause in action.choices}
     asked = reads(*action.shown, *(part for _, *parts in action.choices for part in parts))
     if arguments and asked <= arguments:
-        guard = guard and hoist(guard, reads(guard) - arguments, by_state)
-        pairs, labels = _fixed_choices(number, action, states, by_state)
+        guard = guard and by_state.hoist(guard, arguments.isdisjoint)
+        pairs, labels = _fixed_choices(number, action, states, by_state.parts)
     else:
         pairs, labels = expand(action.choices, states, limits.ACTIONS, "a state")[0], None
     if guard and pairs.size:

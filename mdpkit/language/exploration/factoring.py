@@ -20,6 +20,7 @@ from mdpkit.core.stages import FAULT, rounding_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.core.workers import gather, in_chunks
 from mdpkit.errors import LimitError
+from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.budget import TooLarge
 from mdpkit.language.evaluation.faults import Fault
@@ -32,6 +33,7 @@ from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.staging import ABSOLUTE_REWARDS, REWARD, Staged, build_stages
 from mdpkit.language.exploration.steps import with_errors
 from mdpkit.language.exploration.terms import Part, add_term, number_afterstates
+from mdpkit.language.lowering.liveness import contains
 
 _USES = 100
 """The products that a solver is taken to need, when it is decided which stages to fuse."""
@@ -268,13 +270,16 @@ class FactoredSearch:
         self.expanders = expanders
         self._space = expanders[0].world.space
         self._may_take_box = self._space.size <= limits.STATES.value
+        steps = (a.step.random for each in expanders for a in each.world.program.actions)
+        self._may_stop = any(contains(block, core.Stop) for block in steps)
         self._spent, self._size, narrow_rounds = 0, Size(), 0
         seen = frontier = roots
         while True:
             self.models = self._compile(seen, frontier)
             keys = self.models[0].keys
             reached = self._closure(frontier, seen) if len(frontier) else seen
-            is_whole, outside = len(keys) >= len(seen), reached[positions(keys, reached) < 0]
+            is_whole = (positions(keys, seen) >= 0).all()
+            outside = reached[positions(keys, reached) < 0]
             frontier, seen = outside[positions(seen, outside) < 0], union([seen, reached])
             self.faulty = [each for model in self.models for each in model.faults_in(seen)]
             if is_whole and (self.faulty or (len(keys) == len(seen) and not len(frontier))):
@@ -298,11 +303,13 @@ class FactoredSearch:
             self._may_take_box = False
             # A state that is past a limit may be one that cannot be reached.
             with suppress(LimitError, TooLarge):
-                keys = np.append(np.arange(box), seen[seen == box])
+                keys = np.arange(box + self._may_stop)
                 return [Factored(expander, keys) for expander in self.expanders]
-        keys = frontier if 0 < 2 * len(frontier) < len(seen) else seen
+        keys = frontier if (is_part := 0 < 2 * len(frontier) < len(seen)) else seen
+        if len(frontier) and not is_part and self._may_stop:
+            keys = union([keys, self._space.keys([box])])
         models = [Factored(expander, keys) for expander in self.expanders]
-        self._size = self._size.plus([models[0].size]) if keys is frontier else models[0].size
+        self._size = self._size.plus([models[0].size]) if is_part else models[0].size
         self._size.check(self.expanders[0])
         self._spent += _ROUND + models[0].size.pairs
         return models

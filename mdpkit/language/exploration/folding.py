@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Sequence, Set
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mdpkit.language.evaluation.arithmetic import truth
 from mdpkit.language.evaluation.constructors import unpack
 from mdpkit.language.evaluation.evaluate import evaluate
 from mdpkit.language.evaluation.faults import EvaluationError
-from mdpkit.language.evaluation.values import is_list, take
+from mdpkit.language.evaluation.values import Lists, is_list, take
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.lowering.liveness import reads
 
@@ -48,21 +48,50 @@ def is_trivial(node: core.Expression) -> bool:
     return isinstance(node, core.Literal | core.Slot)
 
 
-def hoist(
-    node: core.Expression, slots: Set[str], hoisted: dict[str, core.Expression]
-) -> core.Expression:
-    """Return `node` with a new slot for each part that reads only `slots` and is always evaluated.
+def signature(part: Any, numbers: dict[str, int]) -> Hashable:
+    """Return what a part of a program does, without its places, and with its slots numbered."""
+    if isinstance(part, str):
+        return numbers.setdefault(part, len(numbers)) if "#" in part else part
+    if isinstance(part, Place | frozenset):
+        return None
+    if isinstance(part, np.ndarray | np.generic):
+        return part.dtype.str, part.shape, part.tobytes()
+    if isinstance(part, Lists):
+        part = part.pool, part.starts, part.lengths, "lists"
+    if isinstance(part, tuple | list):
+        return type(part), *(signature(each, numbers) for each in part)
+    return part if isinstance(part, Hashable) else id(part)
 
-    This is loop-invariant code motion. The parts are added to `hoisted`, by their new slots.
-    """
-    if is_trivial(node):
+
+class Hoister:
+    """Loop-invariant code motion. `parts` has what was taken out, by its new slot."""
+
+    def __init__(self, prefix: str = "#part") -> None:
+        self._prefix = prefix
+        self.parts: dict[str, core.Expression] = {}
+        self._slots: dict[Hashable, str] = {}
+        self._numbers: dict[str, int] = {}
+
+    def hoist(
+        self, node: core.Expression, is_invariant: Callable[[Set[str]], bool]
+    ) -> core.Expression:
+        """Return `node` with a slot for each part that is always evaluated, and `is_invariant`.
+
+        That is asked of the slots that a part reads. Equal parts share one slot.
+        """
+        if is_trivial(node):
+            return node
+        if is_invariant(reads(node)):
+            slot = self._slots.setdefault(
+                signature(node, self._numbers), f"{self._prefix}{len(self.parts)}"
+            )
+            self.parts.setdefault(slot, node)
+            return core.Slot(node.at, slot)
+        if isinstance(node, core.Apply):
+            return node._replace(
+                arguments=tuple(self.hoist(a, is_invariant) for a in node.arguments)
+            )
         return node
-    if reads(node) <= slots:
-        hoisted[name := f"#hoisted{len(hoisted)}"] = node
-        return core.Slot(node.at, name)
-    if isinstance(node, core.Apply):
-        return node._replace(arguments=tuple(hoist(a, slots, hoisted) for a in node.arguments))
-    return node
 
 
 class Folder:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from copy import copy
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from mdpkit.core.source import Place
 from mdpkit.language import program as core
-from mdpkit.language.evaluation.values import Lists
-from mdpkit.language.exploration.folding import hoist
+from mdpkit.language.exploration.folding import Hoister, signature
 from mdpkit.language.exploration.unrolling import Node, Unrolled
 from mdpkit.language.lowering.liveness import annotate, contains
 
@@ -49,25 +46,28 @@ class Schedule(NamedTuple):
 
 def schedule(step: Unrolled) -> Schedule:
     """Run what draws nothing as early as it can, and each draw only once it is needed."""
-    prefix, *rounds = _Scheduler(step).rounds()
+    prefix, *rounds = _Scheduler(step._replace(nodes=_with_afterstates(step))).rounds()
     nodes = [node for each in rounds for node in each]
     numbers: dict[str, int] = {}
-    signature = _signature(([node.block for node in nodes], step.results), numbers)
+    identity = signature(([node.block for node in nodes], step.results), numbers)
     live = set(step.results).union(*(node.reads for node in nodes))
     live = live.difference(*(node.writes for node in nodes))
     remainder = Remainder(tuple(slot for slot in numbers if slot in live), rounds, step.results)
     by_state, prefix = split_off(prefix, step.items)
     by_arguments, prefix = split_off(prefix, step.arguments)
     # A subexpression that reads only the state, or only the arguments, is not computed by pair.
-    hoisted: dict[str, core.Expression] = {}
-    for early, slots in (by_state, step.items), (by_arguments, step.arguments):
-        known, count = set(slots).union(*(node.writes for node in early)), len(hoisted)
-        prefix = [_hoisting(node, known, hoisted) for node in prefix]
-        for slot, value in list(hoisted.items())[count:]:
-            early.append(Node.of([core.Assign(value.at, slot, value)], [slot]))
+    for name, early, slots in (
+        ("state", by_state, step.items),
+        ("choice", by_arguments, step.arguments),
+    ):
+        known = set(slots).union(*(node.writes for node in early))
+        parts, prefix = split_off(
+            list(_hoisting(prefix, Hoister(f"#{name}"), known.issuperset)), known
+        )
+        early += parts
     live = live.union(*(node.reads for node in prefix))
     first, second = joined(by_state, live, step.items), joined(by_arguments, live, step.arguments)
-    return Schedule(step.arguments, first, second, _connected(prefix), remainder, signature)
+    return Schedule(step.arguments, first, second, _connected(prefix), remainder, identity)
 
 
 def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
@@ -81,17 +81,54 @@ def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
     return [own for _, own in groups]
 
 
-def _hoisting(node: Node, slots: Set[str], hoisted: dict[str, core.Expression]) -> Node:
-    """Apply `hoist` to the expression that a node evaluates first."""
-    first, *rest = node.block
-    match first:
-        case core.Assign(_, _, value):
-            first = first._replace(value=hoist(value, slots, hoisted))
-        case core.Earn(_, amount):
-            first = first._replace(amount=hoist(amount, slots, hoisted))
-        case core.If(_, (core.Arm(head, body), *arms)) if head:
-            first = first._replace(arms=(core.Arm(hoist(head, slots, hoisted), body), *arms))
-    return Node.of([first, *rest], node.writes)
+def _with_afterstates(step: Unrolled) -> list[Node]:
+    """Return the nodes, with one more for each part of an expression that makes a good afterstate.
+
+    Such a part reads nothing that is drawn, and takes the place of two or more live slots.
+    """
+    certain = [node for node in step.nodes if not is_random(node)]
+    early = split_off(certain, [*step.items, *step.arguments])[0]
+    known = {*step.items, *step.arguments}.union(*(node.writes for node in early))
+    late = [node for node in step.nodes if is_random(node) or not node.reads <= known]
+    trial, hoister = Hoister(), Hoister("#afterstate")
+    rest = _hoisting(late, trial, lambda slots: len(slots) > 1 and slots <= known)
+    live = set(step.results).union(*(n.reads for n in rest if not n.writes & trial.parts.keys()))
+
+    def is_worth(slots: Set[str]) -> bool:
+        return slots <= known and len(slots - live) > 1
+
+    is_late = set(map(id, late)).__contains__
+    return [
+        each
+        for node in step.nodes
+        for each in (_hoisting([node], hoister, is_worth) if is_late(id(node)) else [node])
+    ]
+
+
+def is_random(node: Node) -> bool:
+    """Return whether a node may draw or stop."""
+    return contains(node.block, core.Draw, core.Chance, core.Stop)
+
+
+def _hoisting(
+    nodes: Iterable[Node], hoister: Hoister, is_invariant: Callable[[Set[str]], bool]
+) -> Iterator[Node]:
+    """Yield each node after new ones for the invariant parts of what it evaluates first."""
+    hoist = partial(hoister.hoist, is_invariant=is_invariant)
+    for node in nodes:
+        (first, *rest), count = node.block, len(hoister.parts)
+        match first:
+            case core.Assign(_, _, value):
+                first = first._replace(value=hoist(value))
+            case core.Earn(_, amount):
+                first = first._replace(amount=hoist(amount))
+            case core.Draw(_, _, _, arguments):
+                first = first._replace(arguments=tuple(map(hoist, arguments)))
+            case core.If(_, (core.Arm(head, body), *arms)) if head:
+                first = first._replace(arms=(core.Arm(hoist(head), body), *arms))
+        for slot, value in list(hoister.parts.items())[count:]:
+            yield Node.of([core.Assign(value.at, slot, value)], [slot])
+        yield Node.of([first, *rest], node.writes)
 
 
 def split_off(nodes: Sequence[Node], slots: Iterable[str]) -> tuple[list[Node], list[Node]]:
@@ -124,7 +161,7 @@ class _Scheduler:
         self._writers = {slot: k for k, node in enumerate(nodes) for slot in node.writes}
         self._results = step.results
         self._readers = Counter([*step.results, *(slot for node in nodes for slot in node.reads)])
-        self._is_random = [contains(n.block, core.Draw, core.Chance, core.Stop) for n in nodes]
+        self._is_random = list(map(is_random, nodes))
         self._needs: list[set[int]] = []
         self._depths: list[int] = []
         self._left = dict.fromkeys(range(len(nodes)))
@@ -209,18 +246,3 @@ class _Scheduler:
         is_used = any(self._readers[slot] for slot in node.writes)
         keeps_inputs = bool(node.reads) and all(self._readers[slot] for slot in node.reads)
         return is_used and keeps_inputs and not contains(node.block, core.Earn)
-
-
-def _signature(part: Any, numbers: dict[str, int]) -> Hashable:
-    """Return what a part of a program does, without its places, and with its slots numbered."""
-    if isinstance(part, str):
-        return numbers.setdefault(part, len(numbers)) if "#" in part else part
-    if isinstance(part, Place | frozenset):
-        return None
-    if isinstance(part, np.ndarray | np.generic):
-        return part.dtype.str, part.shape, part.tobytes()
-    if isinstance(part, Lists):
-        part = part.pool, part.starts, part.lengths, "lists"
-    if isinstance(part, Sequence):
-        return type(part), *(_signature(each, numbers) for each in part)
-    return part if isinstance(part, Hashable) else id(part)

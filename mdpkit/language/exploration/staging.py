@@ -28,7 +28,7 @@ from mdpkit.language.evaluation.rows import Rows
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import Value, column, columns_of, concatenate, take
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.scheduling import Remainder, joined, split_off
+from mdpkit.language.exploration.scheduling import Remainder, is_random, joined, split_off
 from mdpkit.language.exploration.steps import Draws, merged_draws
 from mdpkit.language.exploration.unrolling import Node, item_slots
 
@@ -181,18 +181,23 @@ class _Stager:
         axes = {axis: self._axes.pop(axis) for axis in inputs}
         for node in nodes:
             self._readers.subtract(node.reads)
-        slots = [slot for values in axes.values() for slot in values]
-        slots += [slot for node in nodes for slot in sorted(node.writes)]
+        given = [slot for values in axes.values() for slot in values]
+        slots = given + [slot for node in nodes for slot in sorted(node.writes)]
         live = [slot for slot in slots if self._readers[slot]]
         block = joined(nodes, set(live), live).block
         run = partial(self._run, block, axes, dict(self._constants), live)
         parts = self._parts(run, size_of(inputs))
         tables = [part.table for part in parts if part.table[1]]
-        table, size, recodes = unify_values(tables) if tables else ((), 0, [])
-        outputs = self._add(Axis(size), dict(zip(live, table, strict=True))) if size else ()
+        if tables and live == given and not any(map(is_random, nodes)):
+            # It only earns or checks, so its outputs are its inputs.
+            self._axes |= axes
+            outputs, recodes = inputs, [p.rows.take(p.draws.targets.argsort()) for p in parts]
+        else:
+            table, size, recodes = unify_values(tables) if tables else ((), 0, [])
+            outputs = self._add(Axis(size), dict(zip(live, table, strict=True))) if size else ()
         self._stages.append(self._stage(inputs, outputs, parts, iter(recodes)))
         self._reruns[self._stages[-1]] = run
-        return size > 0
+        return bool(tables)
 
     def _run(
         self, block: core.Block, axes: Axes, slots: dict[str, Value], live: list[str], rows: Ints
