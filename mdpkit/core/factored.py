@@ -119,21 +119,21 @@ class FactoredTransitions(Transitions):
         return sum(branch.contraction.cost + len(branch.states) for branch in self.branches)
 
     def expect_afterstates(
-        self, values: Floats, possible: bool = False, out: Floats | None = None
+        self, values: Floats | Mask, possible: bool = False, out: Floats | None = None
     ) -> Floats:
         """Return the expectation of `values` by afterstate, of which `expect` picks each pair's.
 
         It may overwrite an earlier result `out`, which spares the page faults of a new array.
         """
         # The kernels check no index.
-        values = np.asarray(values, float).reshape(self.n_states)
+        reals = np.asarray(values, float).reshape(self.n_states)
         means = np.empty(self._starts[-1]) if out is None else out
 
         def pull(number: int) -> None:
             contraction, states = self.branches[number]
             own = means[self._starts[number] : self._starts[number + 1]]
-            at_exit = values if self._exits_in_order[number] else look_up(values, states)
-            contraction.pull(at_exit, values[-1], possible=possible, out=own)
+            at_exit = reals if self._exits_in_order[number] else look_up(reals, states)
+            contraction.pull(at_exit, reals[-1], possible=possible, out=own)
 
         # Threads that take whole branches need to be woken only once.
         costs = [branch.contraction.cost for branch in self.branches]

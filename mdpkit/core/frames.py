@@ -63,7 +63,7 @@ def project(elements: Ints, old: Frame, new: Frame) -> Ints:
         return elements
     if size_of(old) < 4 * len(elements):
         return projection(old, new).take(elements)
-    dtype = np.int32 if size_of(old) < 2**31 else np.int64
+    dtype: Any = np.int32 if size_of(old) < 2**31 else np.int64
     strides, numbers = strides_of(old), np.zeros(len(elements), dtype)
     elements = elements.astype(dtype, copy=False)
     for axis in new:

@@ -81,6 +81,13 @@ def representatives(keys: Ints, count: int) -> Ints:
     return rows
 
 
+def recoded(codes: Ints, numbers: Ints) -> Ints:
+    """Return `numbers[codes]` in 32 bits, by an addition where the numbers are consecutive."""
+    if (np.diff(numbers) == 1).all():
+        return codes.astype(np.int32) + int(numbers[0])
+    return numbers.astype(np.int32).take(codes)
+
+
 def sums_by(keys: Ints, weights: Floats | None, count: int) -> Any:
     """Return `np.bincount(keys, weights, count)`, which itself is slow on long runs of one key."""
     if len(keys) < _LONG_RUN * max(count, 100) or (keys[1:] < keys[:-1]).any():

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _LONGEST_SHOWN = 8
 """The text of a longer path leaves out its middle."""
 
-_INTERPRETED_EDGE = 50
+_INTERPRETED_EDGE = 30
 """How many times as much Python loses on an edge as NumPy does on an item of a plain pass."""
 
 _PAIRS_PER_STEP = 8

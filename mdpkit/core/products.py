@@ -18,7 +18,7 @@ from mdpkit.core.workers import gather, in_parts
 _LEAST_WORK = 10_000
 """Items for which a kernel saves less than the cost of calling it."""
 
-_WORK_OF_LOADING = 100_000_000
+_WORK_OF_LOADING = 300_000_000
 """Items on which NumPy loses the time that it takes to load numba."""
 
 _TILE, _LONG_PRODUCT = 400_000, 500_000_000

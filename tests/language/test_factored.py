@@ -14,6 +14,7 @@ import mdpkit
 from mdpkit.cli import main
 from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
+from mdpkit.language.exploration import terms
 from mdpkit.language.review import review
 from tests.language import forms
 from tests.language.programs import programs
@@ -130,6 +131,24 @@ def test_generated_programs_are_the_same_in_both_forms(program):
         action go { x ~ uniform(0..y + (y < 5)); chance { p: stop; else: reward x } }
         each step { y ~ binomial(5, p); if y == x { stop }; cost y }
         after 5 steps set p = 0.5""",
+        # Arguments that choose items, out of order and with a repeat, around one that does not.
+        """var q[3]: 0..2
+        action move(i: [2, 0, 2], n: 1..2, j: 0..2) when i != j and q[i] >= n {
+            k ~ binomial(n, 0.3); q[i] -= k; q[j] = min(q[j] + k, 2); cost n + j * q[i]
+        }
+        action wait { q[1] ~ uniform(0..2) }""",
+        # Choices that are no range, and afterstates that are no product.
+        """var x: 0..9; var y: 0..9
+        action go(n: 0..x, m: [y, 3]) when (n + y) % 3 != 1 or n == 0 {
+            reward x / 8 + n / 4; cost m / 2; measure far: n * y
+            d ~ uniform(0..1); x = max(min(x + y - n, 9) - d, 0); y = (x + 2 * m) % 10
+        }""",
+        # An argument whose fault lies only in states that cannot be reached.
+        """var x: 0..5 = 0
+        action go(n: 1..x + 1) { reward 1 / (5 - n); x ~ uniform(0..min(n, 2)) }""",
+        # Afterstates that would not fit in one integer.
+        """var x[40]: 0..2 = 0; var k: 0..2 = 0
+        action go(n: 0..2) { x = [(n + k + i) % 3 for i in 0..39]; k ~ uniform(0..2) }""",
     ],
 )
 def test_grids_tables_and_branches_are_the_same_in_both_forms(text):
@@ -137,7 +156,10 @@ def test_grids_tables_and_branches_are_the_same_in_both_forms(text):
         *([m, *(c.world for c in m.changes)] for m in both(text)), strict=True
     ):
         assert states(factored) == states(flat)
+        assert factored.has_same_pairs(flat)
         assert factored.rewards == pytest.approx(flat.rewards)
+        for name, amount in flat.amounts.items():
+            assert factored.amounts[name] == pytest.approx(amount)
         assert_same_operator(factored.operator, flat.transitions)
         assert_samples_occur(factored, flat.outcomes)
 
@@ -186,6 +208,37 @@ def test_a_sum_of_state_and_action_is_an_afterstate_though_a_draw_is_added_to_it
     flat, factored = both(text)
     assert_same_operator(factored.operator, flat.transitions)
     assert [branch.n_afterstates for branch in factored.operator.branches] == [31]
+
+
+def test_a_part_of_an_expression_is_an_afterstate():
+    text = """var stock: 0..20; var due: 0..5
+        action order(n: 0..5) {
+            d ~ binomial(9, 0.4)
+            stock = max(min(stock + due, 20) - d, 0); due = n
+        }"""
+    flat, factored = both(text)
+    assert_same_operator(factored.operator, flat.transitions)
+    assert [branch.n_afterstates for branch in factored.operator.branches] == [21 * 6]
+
+
+def test_an_argument_that_chooses_an_item_ties_no_others_to_it():
+    mdp = compiled("""var q[4]: 0..19
+        action serve(j: 0..3) { q[j] ~ binomial(q[j], 0.7) }""")
+    assert mdp.operator.stored_size == 4 * 20 * 21 // 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_rewards_of_the_state_and_of_the_action_cancel_exactly(monkeypatch, is_compiled):
+    monkeypatch.setattr(terms, "repays_kernel", lambda work: is_compiled)
+    with forms.factored():
+        mdp = compiled("var x: 2..3; action go(n: 0..1) { reward 0.1 * x; cost 0.3 * n }")
+    assert mdp.rewards.tolist() == [0.2, 0.2 - 0.3, 0.1 * 3, 0]
+
+
+@FORMS
+def test_a_sum_of_rewards_that_overflows_is_a_fault(form):
+    with form(), pytest.raises(mdpkit.ModelError, match=r"overflow(.*\n)+.*x=1"):
+        compiled("var x: 0..1; action go(n: 0..1) { reward 1e308 * x; reward 1e308 * n }")
 
 
 def test_a_fault_in_a_combination_that_cannot_occur_is_none():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.arithmetic import truth
-from mdpkit.language.evaluation.budget import Batches, TooLarge
+from mdpkit.language.evaluation.budget import TooLarge
 from mdpkit.language.evaluation.evaluate import evaluate, evaluate_as, expand
 from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.faults import Fault
@@ -69,13 +70,15 @@ class Expander(ABC):
         """Return what to raise if the model is past a limit."""
         return error
 
-    def in_batches(self, batches: Batches, keys: Keys, task: Callable[[slice], T]) -> Iterator[T]:
-        """Yield the results of `task` on consecutive parts of the states `keys`."""
+    @contextmanager
+    def refusing(self, keys: Keys | None) -> Iterator[None]:
+        """Within this, a batch that is past a limit refuses the model. Its rows are of `keys`."""
         try:
-            yield from batches.run(len(keys), task)
+            yield
         except TooLarge as excess:
             excess.at = excess.at or self.world.program.actions[0].at
-            notes = () if excess.row is None else self.world.space.whereabouts(keys[excess.row])
+            key = None if excess.row is None or keys is None else keys[excess.row]
+            notes = () if key is None else self.world.space.whereabouts(key)
             raise self.refusal(excess.limit, excess.error(*notes)) from None
 
     def rows(self, keys: Keys) -> Rows:
@@ -89,7 +92,7 @@ class Expander(ABC):
             try:
                 return task(rows)
             except Fault as fault:
-                blamed = np.isin(rows[ORIGIN], np.asarray(fault.rows))
+                blamed = np.isin(rows[ORIGIN], rows[ORIGIN] if fault.rows is None else fault.rows)
                 faulty.append(Faulty(self.world, rows[KEY][blamed], action, fault))
                 fault.rows = fault.__traceback__ = fault.__context__ = None
                 rows = rows.where(~blamed)

@@ -32,7 +32,7 @@ from mdpkit.language.exploration.labels import unify
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.staging import ABSOLUTE_REWARDS, REWARD, Staged, build_stages
 from mdpkit.language.exploration.steps import with_errors
-from mdpkit.language.exploration.terms import Part, add_term, number_afterstates
+from mdpkit.language.exploration.terms import Part, Placed, add_term, number_afterstates
 from mdpkit.language.lowering.liveness import contains
 
 _USES = 100
@@ -82,10 +82,10 @@ class Factored:
         self.branches: list[Staged] = []
         self._contracted: dict[int, tuple[list[Contraction], Ints]] = {}
         with budget.fresh():
-            self._assemble(parts)
+            self._build_branches(self._add_up(parts))
 
-    def _assemble(self, parts: Sequence[Part]) -> None:
-        """Add up the arrays by pair, and build the `branches`."""
+    def _add_up(self, parts: Sequence[Part]) -> Placed:
+        """Make the labels, the rewards and the tallies by pair."""
         n_pairs, free, placed = self.size.pairs, self.offsets[:-1].copy(), []
         self.labels, recodes = unify([[p.labels] for p in parts], [p.codes for p in parts])
         self.codes = np.zeros(n_pairs, recodes[0].dtype)
@@ -104,8 +104,11 @@ class Factored:
         ):
             # The flat form tells where a sum overflows, and whether play gets there.
             raise TooLarge(limits.TRANSITIONS, "the model")
-        self.afterstates: Ints = np.zeros(n_pairs, np.int32)
-        for branch in sorted({part.branch for part in parts}):
+        return placed
+
+    def _build_branches(self, placed: Placed) -> None:
+        self.afterstates: Ints = np.zeros(self.size.pairs, np.int32)
+        for branch in sorted({part.branch for part, _ in placed}):
             own = [each for each in placed if each[0].branch == branch]
             start = sum(size_of(each.entry) for each in self.branches)
             if branch == LOOPS:
@@ -114,10 +117,10 @@ class Factored:
                 frame = (Axis(len(ends)),)
                 self.branches.append(Staged(frame, (), frame, self.keys[ends]))
                 continue
-            remainder = self.expander.remainders[branch]
-            axes = number_afterstates(
-                own, remainder.entry, list(self.expander.items), self.afterstates, start
-            )
+            remainder, items = self.expander.remainders[branch], list(self.expander.items)
+            # With the state's items first and in order, a backup reads the afterstates in sequence.
+            entry = sorted(enumerate(remainder.entry), key=lambda e: [*items, e[1]].index(e[1]))
+            axes = number_afterstates(own, dict(entry), self.afterstates, start)
             self.branches.append(build_stages(self.world, remainder, axes, self.expander.ledger))
 
     @cached_property

@@ -150,7 +150,8 @@ class FlatExpander(Expander):
 
     def expand(self, keys: Keys) -> Iterator[tuple[Piece, list[Faulty]]]:
         """Yield batches of the sorted `keys` in order, each as large as suits the cache."""
-        return self.in_batches(self._batches, keys, lambda part: self._batch(keys[part]))
+        with self.refusing(keys):
+            yield from self._batches.run(len(keys), lambda part: self._batch(keys[part]))
 
     def count(self, keys: Keys) -> tuple[int, int]:
         return Size().plus(piece.size for piece, _ in self.expand(keys))[1:]

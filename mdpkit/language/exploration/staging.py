@@ -14,7 +14,7 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.frames import Axis, Frame, project, size_of
-from mdpkit.core.grouping import number_rows
+from mdpkit.core.grouping import number_rows, recoded
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import FAULT, Stage, csr, deviation_from_one
 from mdpkit.core.types import Ints
@@ -248,13 +248,10 @@ class _Stager:
         for rows, run, draws, _, (_, size) in parts:
             lengths[rows] = draws.lengths
             recode = np.append(next(recodes), stop) if size else np.array([stop])
-            own = columns[first : (first := first + len(draws.targets))]
-            recode.astype(np.int32).take(draws.targets, out=own, mode="clip")
-            for name, by_row in {
-                REWARD: run.rewards,
-                ABSOLUTE_REWARDS: run.absolute_rewards,
-                **run.tallies,
-            }.items():
+            used = recode[: draws.targets.max().item() + 1]
+            columns[first : (first := first + len(draws.targets))] = recoded(draws.targets, used)
+            own = {REWARD: run.rewards, ABSOLUTE_REWARDS: run.absolute_rewards, **run.tallies}
+            for name, by_row in own.items():
                 amounts[name][rows] = by_row
             rounding = max(rounding, float(np.max(run.rounding)))
         self._reward_rounding += rounding

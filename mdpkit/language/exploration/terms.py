@@ -5,27 +5,24 @@ A term is a table in which the pairs of a state find their entries side by side.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mdpkit.core.frames import Axis
-from mdpkit.core.grouping import number_rows
+from mdpkit.core.frames import Axis, Frame, project, size_of, strides_of
+from mdpkit.core.grouping import number_rows, recoded
 from mdpkit.core.loops import run_loop
 from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import EPSILON, offsets_of
 from mdpkit.core.types import Floats, Ints, read_only
-from mdpkit.core.workers import in_chunks, in_parts
+from mdpkit.core.workers import in_parts
 from mdpkit.language.evaluation.values import Value, take
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.staging import WASTE, Axes, distinct_values, unify_values
 
-_STRIDE = 13
-
-_LOSS = 8
+_LOSS = 4
 """How many times as much NumPy loses on a pair here as on an item of a plain pass."""
 
 
@@ -45,16 +42,8 @@ class Coded(NamedTuple):
     def joined(cls, parts: Sequence[Coded]) -> Coded:
         """Return the rows of all the `parts`, one after another."""
         table, size, recodes = unify_values([part[:2] for part in parts])
-        codes = [part.recoded(numbers) for part, numbers in zip(parts, recodes, strict=True)]
-        return cls(
-            table, size, np.concatenate(codes, dtype=np.min_scalar_type(size), casting="unsafe")
-        )
-
-    def recoded(self, numbers: Ints) -> Ints:
-        """Return the codes in a table in which the rows of this one have these rising `numbers`."""
-        if (np.diff(numbers) == 1).all():
-            return self.codes.astype(np.int32) + int(numbers[0])
-        return numbers.astype(np.int32).take(self.codes)
+        codes = map(recoded, (part.codes for part in parts), recodes)
+        return cls(table, size, np.concatenate([c.astype(np.min_scalar_type(size)) for c in codes]))
 
 
 class Term(NamedTuple):
@@ -86,89 +75,75 @@ class Part(NamedTuple):
     terms: list[Term]
 
 
-def number_afterstates(
-    placed: Sequence[tuple[Part, Ints]],
-    entry: Sequence[str],
-    items: list[str],
-    out: Ints,
-    start: int,
-) -> Axes:
-    """Return axes for the afterstates of a branch, and add `start` plus their elements to `out`.
+Placed: TypeAlias = Sequence[tuple[Part, Ints]]
+"""Parts, each with the places of its states' first pairs in an array by pair."""
 
-    Each part comes with the places of its states' first pairs. Every slot of the `entry` gets an
-    axis of its own if that wastes little, and else they all share one.
+
+def number_afterstates(placed: Placed, entry: dict[int, str], out: Ints, start: int) -> Axes:
+    """Return axes for the afterstates of a branch, and write `start` plus their elements to `out`.
+
+    Each slot of the `entry` gets an axis, in that order, if that wastes little. Else all share one.
+    `out` must hold zeros for these pairs.
     """
-    # With the state's `items` first and in order, a backup reads the afterstates in sequence.
-    order = sorted(range(len(entry)), key=lambda k: [*items, entry[k]].index(entry[k]))
     coded = [{k: c for term in part.terms for k, c in term.slots.items()} for part, _ in placed]
-    tables = {k: unify_values([each[k][:2] for each in coded]) for k in order}
-    shape = [tables[k][1] for k in order]
-
-    def write(slots: Sequence[int], total: Ints, places: Sequence[Ints], first: int = 0) -> Ints:
-        strides = {k: math.prod(tables[s][1] for s in slots[n + 1 :]) for n, k in enumerate(slots)}
-        for number, (part, _) in enumerate(placed):
-            for starts, _, own in part.terms:
-                digits = [
-                    own[k].recoded(tables[k][2][number]) * strides[k] for k in own.keys() & strides
-                ]
-                digits += [np.full(len(part.counts), first, np.int32)] * bool(
-                    first and starts is None
-                )
-                if digits:
-                    add_term(total, places[number], part.counts, reduce(np.add, digits), starts)
-        return total
-
+    tables = {k: unify_values([each[k][:2] for each in coded]) for k in entry}
+    axes = {k: Axis(size) for k, (_, size, _) in tables.items()}
     counts = np.concatenate([part.counts for part, _ in placed])
-    places, size = [each for _, each in placed], int(counts.sum())
-    pairs = slice(None) if size == len(out) else windows(np.concatenate(places), counts)
-    if (product := math.prod(shape)) <= WASTE * size:
-        if _fills(write(order, out, places, start)[pairs], start + product, product / WASTE):
-            return {Axis(tables[k][1]): {entry[k]: tables[k][0]} for k in order}
-        words, columns = [order], [out[pairs] - start]
-    else:
-        words = list(_words(order, shape))
-        if size < len(out):
-            ends = np.cumsum([len(each) for each in places[:-1]], dtype=int)
-            places = np.split(offsets_of(counts)[:-1], ends)
-        columns = [write(word, np.zeros(size, np.int32), places) for word in words]
+    size, places = int(counts.sum()), np.concatenate([each for _, each in placed])
+    pairs = slice(None) if size == len(out) else windows(places, counts)
+
+    def elements_in(frame: Frame) -> Ints:
+        strides = strides_of(frame)
+        if frame is not frames[0]:
+            out[pairs] = 0
+        for number, (part, own_places) in enumerate(placed):
+            for starts, _, slots in part.terms:
+                if own := [k for k in slots if axes[k] in strides]:
+                    digits = (
+                        recoded(slots[k].codes, tables[k][2][number]) * strides[axes[k]]
+                        for k in own
+                    )
+                    add_term(out, own_places, part.counts, reduce(np.add, digits), starts)
+        return out[pairs]
+
+    frames = list(_narrow_frames(axes.values()))
+    columns = [elements_in(frame).copy() for frame in frames[:-1]] + [elements_in(frames[-1])]
+    if len(frames) == 1 and _nearly_fill(columns[0], size_of(frames[0])):
+        if start:
+            out[pairs] += start
+        return {axes[k]: {slot: tables[k][0]} for k, slot in entry.items()}
     firsts, numbers = number_rows(columns, size)
-    values: dict[str, Value] = {}
-    for word, digits in zip(words, columns, strict=True):
-        codes = np.unravel_index(digits.take(firsts), [tables[k][1] for k in word])
-        values |= {entry[k]: take(tables[k][0], own) for k, own in zip(word, codes, strict=True)}
+    codes = {
+        axis: project(elements.take(firsts), frame, (axis,))
+        for frame, elements in zip(frames, columns, strict=True)
+        for axis in frame
+    }
+    values = {slot: take(tables[k][0], codes[axes[k]]) for k, slot in entry.items()}
     out[pairs] = numbers + start
     return {Axis(len(firsts)): values}
 
 
-def _fills(elements: Ints, bound: int, count: float) -> bool:
-    """Return whether there are `count` distinct elements below `bound`, as a sample may show."""
-    present = np.zeros(bound, bool)
-    for some in elements[::_STRIDE], elements:
-        in_chunks(lambda part: present.put(some[part], True), len(some))  # noqa: B023
-        if np.count_nonzero(present) >= count:
+def _narrow_frames(axes: Iterable[Axis]) -> Iterator[Frame]:
+    """Divide axes among frames whose elements fit in 32 bits."""
+    frame: Frame = ()
+    for axis in axes:
+        if size_of(frame) * axis.size >= 2**31:
+            yield frame
+            frame = ()
+        frame += (axis,)
+    yield frame
+
+
+def _nearly_fill(elements: Ints, size: int) -> bool:
+    """Return whether `elements` leave few numbers below `size` out. A sample often shows that."""
+    if size > WASTE * len(elements):
+        return False
+    present = np.zeros(size, bool)
+    for some in elements[::13], elements:
+        present[some] = True
+        if size <= WASTE * np.count_nonzero(present):
             return True
     return False
-
-
-def _words(digits: Sequence[int], bases: Sequence[int]) -> Iterator[list[int]]:
-    """Divide digits into runs that fit in 31 bits each."""
-    word: list[int] = []
-    product = 1
-    for digit, base in zip(digits, bases, strict=True):
-        if product * base >= 2**31:
-            yield word
-            word, product = [], 1
-        word.append(digit)
-        product *= base
-    yield word
-
-
-def windows(starts: Ints, counts: Ints) -> Ints:
-    """Return `counts[k]` consecutive numbers from each of `starts`."""
-    offsets = offsets_of(counts)
-    numbers: Ints = np.subtract(starts, offsets[:-1], dtype=np.intp).repeat(counts)
-    numbers += np.arange(len(numbers))
-    return numbers
 
 
 def add_term(total: Any, places: Ints, counts: Ints, table: Any, starts: Ints | None) -> None:
@@ -177,58 +152,42 @@ def add_term(total: Any, places: Ints, counts: Ints, table: Any, starts: Ints | 
     As in the language, a sum of reals that is zero but for rounding is zero.
     """
     rows = np.arange(len(counts), dtype=np.int32) if starts is None else starts
-    arrays = places, counts, rows, table.astype(total.dtype, copy=False)
-    add = _add_reals if total.dtype.kind == "f" else _add_integers
-    task: Any = partial(_add_in_bulk, total, *arrays, starts is None)
-    if repays_kernel(_LOSS * (work := int(counts.sum()))):
-        task = partial(run_loop, add, True, total, *map(read_only, arrays), starts is None)
-    in_parts(task, len(counts), work)
+    arrays = tuple(map(read_only, (places, counts, rows, table.astype(total.dtype, copy=False))))
+    is_compiled = repays_kernel(_LOSS * (work := int(counts.sum())))
+    add = partial(run_loop, _add, True) if is_compiled else _add_in_bulk
+    in_parts(
+        partial(add, total, arrays, starts is None, total.dtype.kind == "f"), len(counts), work
+    )
 
 
-def _add_in_bulk(
-    total: Any, places: Ints, counts: Ints, rows: Ints, table: Any, is_shared: bool, *part: int
-) -> None:
-    places, counts, rows = (each[slice(*part)] for each in (places, counts, rows))
+def _add(total: Any, arrays: Any, is_shared: bool, is_real: bool, first: int, stop: int) -> None:
+    places, counts, rows, table = arrays
+    for state in range(first, stop):
+        sums, terms = total[places[state] :], table[rows[state] :]
+        for pair in range(counts[state]):
+            old, new = sums[pair], terms[0] if is_shared else terms[pair]
+            sums[pair] = 0 if is_real and _cancel(old, new) else old + new
+
+
+def _add_in_bulk(total: Any, arrays: Any, is_shared: bool, is_real: bool, *part: int) -> None:
+    (places, counts, rows), table = (each[slice(*part)] for each in arrays[:3]), arrays[3]
     new = table.take(rows).repeat(counts) if is_shared else table.take(windows(rows, counts))
     is_run = len(new) and places[-1] + counts[-1] - places[0] == len(new)
     pairs = slice(places[0], places[0] + len(new)) if is_run else windows(places, counts)
-    if (old := total[pairs]).dtype.kind == "f" and old.any():
-        with np.errstate(all="ignore"):
-            error = abs(old) * EPSILON + abs(new) * EPSILON
-            total[pairs] = np.where((abs(old + new) <= error) & (error < np.inf), 0.0, old + new)
-    else:
-        total[pairs] = old + new
+    with np.errstate(all="ignore"):
+        old = total[pairs]
+        total[pairs] = (
+            np.where(_cancel(old, new), 0, old + new) if is_real and old.any() else old + new
+        )
 
 
-def _add_integers(
-    total: Ints,
-    places: Ints,
-    counts: Ints,
-    rows: Ints,
-    table: Ints,
-    is_shared: bool,
-    first: int,
-    stop: int,
-) -> None:
-    for state in range(first, stop):
-        own, new = total[places[state] :], table[rows[state] :]
-        for pair in range(counts[state]):
-            own[pair] += new[0] if is_shared else new[pair]
+def _cancel(left: Any, right: Any) -> Any:
+    error = abs(left) * EPSILON + abs(right) * EPSILON
+    return (abs(left + right) <= error) & (error < np.inf)
 
 
-def _add_reals(
-    total: Floats,
-    places: Ints,
-    counts: Ints,
-    rows: Ints,
-    table: Floats,
-    is_shared: bool,
-    first: int,
-    stop: int,
-) -> None:
-    for state in range(first, stop):
-        own, new = total[places[state] :], table[rows[state] :]
-        for pair in range(counts[state]):
-            old, term = own[pair], new[0] if is_shared else new[pair]
-            error = abs(old) * EPSILON + abs(term) * EPSILON
-            own[pair] = 0.0 if (abs(old + term) <= error) & (error < np.inf) else old + term
+def windows(starts: Ints, counts: Ints) -> Ints:
+    """Return `counts[k]` consecutive numbers from each of `starts`."""
+    numbers: Ints = np.subtract(starts, offsets_of(counts)[:-1], dtype=np.intp).repeat(counts)
+    numbers += np.arange(len(numbers))
+    return numbers
