@@ -328,3 +328,62 @@ def option(points=41, steps=100):
                 w = w.reshape(points, -1).T @ moves[regime].T
             np.maximum(payoff, w.ravel() - 0.005, out=v[regime])
     return v.flat[0]
+
+
+def spares():
+    ages, supply = np.zeros((4, 10, 10)), np.zeros((5, 3, 5, 3))
+    for i, s in np.ndindex(4, 10):
+        ages[i, s, s:] = capped(poisson(0.4 + 0.2 * i, 9), 9 - s)
+    for held, due, came in np.ndindex(5, 3, 3):
+        if came <= due:
+            supply[held, due, min(held + came, 4), due - came] += stats.binom.pmf(came, due, 0.4)
+    wear, held, due, k, n = np.ogrid[:10_000, :5, :3, :5, :3]
+    digits = wear // 10 ** np.arange(3, -1, -1)[:, None, None, None, None, None] % 10
+    renewed = wear - sum(digits[i] * 10 ** (3 - i) * (k == i) for i in range(4))
+    after = renewed * 15 + (np.maximum(held - (k < 4), 0) * 3 + np.minimum(due + n, 2))
+    is_allowed = ((k == 4) | (held > 0)) & (due + n <= 2)
+    costs = 30 * (digits == 9).sum(0) + np.where(is_allowed, held / 2 + 4 * n + 2 * (k < 4), np.inf)
+
+    def expect(v):
+        for kernel in *ages, supply.reshape(15, 15):
+            v = v.reshape(len(kernel), -1).T @ kernel.T
+        return v.ravel()
+
+    return -choosing(-costs.reshape(-1, 15), after.reshape(-1, 15), expect, 150_000, 1, 10)
+
+
+def airline(size=41, days=30):
+    """From the last state, in which all seats are free."""
+    sales, seats = np.zeros((3, 3, size, size)), np.arange(size)
+    for leg, fare in np.ndindex(3, 3):
+        masses = poisson((2.0, 1.2, 0.5)[fare] * (1 + leg / 4), size)
+        for s in seats:
+            sales[leg, fare, s, s::-1] = capped(masses, s)
+    income = (seats - sales @ seats) * np.array([100, 150, 220])[:, None]
+    first, second, sold = np.nonzero(np.minimum.outer(seats, seats)[..., None] >= seats)
+    is_last = sold == np.minimum(first, second)
+    masses = np.where(is_last, stats.poisson.sf(sold - 1, 0.4), stats.poisson.pmf(sold, 0.4))
+    rows = first * size + second
+    through = sp.csr_array((masses, (rows, rows - sold * (size + 1))), shape=(size**2,) * 2)
+    extra, v = 260 * np.bincount(rows, masses * sold)[:, None], np.zeros((size**2, size))
+    for _ in range(days):
+        q = through @ v + extra
+        for leg in 2, 1, 0:  # each leg goes to the front, with an axis for its fare
+            q = sales[leg].reshape(-1, size) @ q.reshape(-1, size).T + income[leg].reshape(-1, 1)
+        v = q.reshape((3, size) * 3).max(0).max(1).max(2).reshape(v.shape)
+    return v.flat[-1]
+
+
+def portfolio():
+    """The risky share is chosen for each amount saved, which spares listing their pairs."""
+    wealth, saved, job = np.linspace(0, 100, 1001), np.linspace(0, 80, 201), np.arange(7)
+    edges, risky = np.log((wealth[1:] + wealth[:-1]) / 2), np.arange(5)[:, None, None]
+    means = np.log((saved[:, None] + 0.1) * (1.01 + 0.01 * risky))
+    below = stats.norm.cdf(edges, means, 0.02 + 0.04 * risky)
+    returns = np.diff(below, prepend=0, append=1).reshape(-1, len(wealth))
+    jobs = 0.96 * stats.binom.pmf(job[:, None], 6, (job + 2) / 10)
+    eaten = wealth[:, None, None] + 1 + job[:, None] - saved
+    rewards = np.where(eaten > 1e-9, np.log(np.maximum(eaten, 1e-300)), -np.inf)
+    afterstates = (np.arange(len(saved)) * 7 + job[:, None])[None]
+    expect = lambda v: (returns @ (v @ jobs)).reshape(5, -1).max(0)
+    return choosing(rewards, afterstates, expect, (len(wealth), 7), 0.96, 10)

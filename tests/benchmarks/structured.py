@@ -234,6 +234,46 @@ OPTION = """var regime: {calm, wild}
     }
     maximize horizon(100)"""
 
+SPARES = """var wear[4]: 0..9 = 0
+    var spares: 0..4 = 0
+    var due: 0..2 = 0
+    action service(k: 0..4, n: 0..2 - due) when k == 4 or spares > 0 {
+        cost 30 * sum(w == 9 for w in wear) + spares / 2 + 4 * n
+        if k < 4 { cost 2; wear[k] = 0; spares -= 1 }
+        due += n
+        came ~ binomial(due, 0.4)
+        due -= came
+        spares = min(spares + came, 4)
+        for i in 0..3 { more ~ poisson(0.4 + 0.2 * i, max=9 - wear[i]); wear[i] += more }
+    }
+    minimize average"""
+
+AIRLINE = """let fare = [100, 150, 220]
+    let demand = [2.0, 1.2, 0.5]
+    var seats[3]: 0..40
+    action price(a: 0..2, b: 0..2, c: 0..2) {
+        let chosen = [a, b, c]
+        for leg in 0..2 {
+            sold ~ poisson(demand[chosen[leg]] * (1 + leg / 4), max=seats[leg])
+            seats[leg] -= sold
+            reward sold * fare[chosen[leg]]
+        }
+        through ~ poisson(0.4, max=min(seats[0], seats[1]))
+        seats[0] -= through
+        seats[1] -= through
+        reward 260 * through
+    }
+    maximize horizon(30)"""
+
+PORTFOLIO = """var wealth: linspace(0, 100, 1001)
+    var job: 0..6
+    action invest(saved: linspace(0, 80, 201), risky: 0..4) when saved < wealth + 1 + job {
+        reward log(wealth + 1 + job - saved)
+        wealth ~ lognormal(log((saved + 0.1) * (1.01 + 0.01 * risky)), 0.02 + 0.04 * risky)
+        job ~ binomial(6, (job + 2) / 10)
+    }
+    maximize discounted(0.96)"""
+
 # By name: the text, its parameters, the baseline, and the state whose value that returns.
 MODELS = {
     "savings": (read("savings").text, {"points": 150, "levels": 100}, by_hand.savings, 0),
@@ -254,6 +294,9 @@ MODELS = {
     "dual_sourcing": (DUAL_SOURCING, {}, by_hand.dual_sourcing, 0),
     "firm": (FIRM, {}, by_hand.firm, 0),
     "option": (OPTION, {}, by_hand.option, 0),
+    "spares": (SPARES, {}, by_hand.spares, 0),
+    "airline": (AIRLINE, {}, by_hand.airline, -1),
+    "portfolio": (PORTFOLIO, {}, by_hand.portfolio, 0),
     "rental, capacity 400": (RENTAL, {"capacity": 400, "max_move": 40}, None, 0),
     "machine_ring, 20 machines": (read("machine_ring").text, {"n": 20}, None, -1),
 }
