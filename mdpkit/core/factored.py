@@ -14,7 +14,6 @@ from mdpkit import limits
 from mdpkit.core.contraction import Contraction
 from mdpkit.core.frames import Axis, project, size_of
 from mdpkit.core.grouping import factorize, number_rows
-from mdpkit.core.products import look_up
 from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
@@ -132,7 +131,7 @@ class FactoredTransitions(Transitions):
         def pull(number: int) -> None:
             contraction, states = self.branches[number]
             own = means[self._starts[number] : self._starts[number + 1]]
-            at_exit = reals if self._exits_in_order[number] else look_up(reals, states)
+            at_exit = reals if self._exits_in_order[number] else gather(reals, states)
             contraction.pull(at_exit, reals[-1], possible=possible, out=own)
 
         # Threads that take whole branches need to be woken only once.

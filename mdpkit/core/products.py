@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
 from mdpkit.core.types import Csr, Floats, Ints, read_only
-from mdpkit.core.workers import gather, in_parts
+from mdpkit.core.workers import in_parts
 
 _LEAST_WORK = 10_000
 """Items for which a kernel saves less than the cost of calling it."""
@@ -38,21 +38,6 @@ def repays_kernel(work: int) -> bool:
     _work_done += work
     is_paid_for = _work_done > _WORK_OF_LOADING or "numba" in sys.modules
     return work >= _LEAST_WORK and is_paid_for and can_compile()
-
-
-def look_up(values: Floats, indices: Ints) -> Floats:
-    """Return `values[indices]`, for valid indices."""
-    if not repays_kernel(len(indices)):
-        return gather(values, indices)
-    result, indices = np.empty(len(indices)), indices.astype(np.int32, copy=False)
-    task = partial(run_loop, _look_up, True, read_only(values), read_only(indices), result)
-    in_parts(task, len(result), len(result))
-    return result
-
-
-def _look_up(values: Floats, indices: Ints, result: Floats, first: int, stop: int) -> None:
-    for item in range(np.uint32(first), np.uint32(stop)):
-        result[item] = values[indices[item]]
 
 
 def transposed(tensor: Floats, old: Frame, new: Frame) -> Floats:
