@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from mdpkit.core.loops import run_loop
 from mdpkit.core.names import END, describe_state
-from mdpkit.core.products import repays_kernel
-from mdpkit.core.rows import members, owners, sizes_of
+from mdpkit.core.rows import members, offsets_of, owners, sizes_of
+from mdpkit.core.stages import csr
 from mdpkit.core.transitions import Transitions
-from mdpkit.core.types import Floats, Ints, Mask, read_only
+from mdpkit.core.types import Floats, Ints, Mask
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -21,8 +20,8 @@ if TYPE_CHECKING:
 _LONGEST_SHOWN = 8
 """The text of a longer path leaves out its middle."""
 
-_INTERPRETED_EDGE = 30
-"""How many times as much Python loses on an edge as NumPy does on an item of a plain pass."""
+_FEW_EDGES = 10_000
+"""Edges that a plain loop walks in a small part of the time that SciPy's search takes to import."""
 
 _PAIRS_PER_STEP = 8
 """The predecessor graph keeps this many pairs at each distance, as a factored row may be huge."""
@@ -165,30 +164,28 @@ class ShortestPaths:
 
 
 def reachable(edges: Ints, targets: Ints, sources: Ints, ends: Mask | None = None) -> Mask:
-    """Return the mask of the nodes that distinct `sources` lead to, by depth-first search.
+    """Return the mask of the nodes that `sources` lead to, by breadth-first search.
 
     Node `k` leads to `targets[edges[k]:edges[k + 1]]`, unless it is in the mask `ends`.
     """
-    reached, stack = np.zeros(len(edges) - 1, bool), np.empty(len(edges) - 1, np.int32)
-    reached[sources], stack[: len(sources)] = True, sources
-    graph = map(read_only, (edges, targets, np.zeros_like(reached) if ends is None else ends))
-    is_compiled = repays_kernel(_INTERPRETED_EDGE * len(targets))
-    run_loop(_depth_first, is_compiled, *graph, reached, stack, len(sources))
-    return reached
+    if ends is not None and ends.any():
+        lengths = np.diff(edges)
+        edges, targets = offsets_of(lengths * ~ends), targets[(~ends).repeat(lengths)]
+    # One more node leads to all the sources.
+    root, targets = len(edges) - 1, np.concatenate([targets, sources], dtype=np.int32)
+    edges, reached = np.append(edges, len(targets)), np.zeros(root + 1, bool)
+    if len(targets) > _FEW_EDGES:
+        from scipy.sparse.csgraph import breadth_first_order
 
-
-def _depth_first(
-    edges: Ints, targets: Ints, ends: Mask, reached: Mask, stack: Ints, height: int
-) -> None:
-    while height:
-        height -= 1
-        node = stack[height]
-        if not ends[node]:
-            for edge in range(edges[node], edges[node + 1]):
-                if not reached[targets[edge]]:
-                    reached[targets[edge]] = True
-                    stack[height] = targets[edge]
-                    height += 1
+        graph = csr(np.broadcast_to(1.0, len(targets)), targets, edges, root + 1)
+        order = breadth_first_order(graph, root, return_predecessors=False)
+    else:
+        order, seen, starts, heads = [root], {root}, edges.tolist(), targets.tolist()
+        for node in order:
+            order += (new := set(heads[starts[node] : starts[node + 1]]) - seen)
+            seen |= new
+    reached[order] = True
+    return reached[:root]
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -67,7 +67,7 @@ def test_generated_programs(form, box, program, batch):
         patch.setattr(budget, "FIRST_BATCH", batch)
         if batch == 7:
             # Take the ways that are meant for large models.
-            patch.setattr(paths, "repays_kernel", lambda work: True)
+            patch.setattr(paths, "_FEW_EDGES", 0)
             patch.setattr(terms, "repays_kernel", lambda work: True)
             patch.setattr(factoring, "_STATES_AT_ONCE", 16)
         try:
