@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ from mdpkit.language.lowering.liveness import needed
 
 PATIENCE = 100_000
 """Listing so many outcomes takes no longer than it takes to plan the stages of a step."""
+
+_STRIDE = 251
 
 _WIDE = 8
 """Outcomes of a pair, or pairs of an afterstate, from which stages are worth a try."""
@@ -181,13 +184,17 @@ class FlatExpander(Expander):
 
     def _step(self, number: int, pairs: Rows) -> Stepped:
         step = self.world.program.actions[number].step
-        seen = self._seen[number] + pairs.size
+        seen, most = self._seen[number] + pairs.size, max(self._allowance, _WIDE * pairs.size)
+        if step.random and not self._seen[number] and pairs.size > self._patience / 2:
+            # A sample shows a wide step for a small part of the cost.
+            with suppress(Fault), budget.current().wide_from(most / _STRIDE + _STRIDE):
+                take_step(step, pairs.take(np.arange(0, pairs.size, _STRIDE)), self.ledger)
         # Sharing is looked for each time that an action's outcomes have grown several times over.
         if step.random and seen > max(self._patience, 4 * self._seen_then[number]):
             self._seen_then[number] = seen
             if _WIDE * self._count_afterstates(step, pairs) < pairs.size:
                 raise Wide
-        with budget.current().wide_from(max(self._allowance, _WIDE * pairs.size)):
+        with budget.current().wide_from(most):
             stepped = take_step(step, pairs, self.ledger)
         self._seen[number] += len(stepped.draws.targets)
         return stepped
