@@ -1,7 +1,7 @@
 """Loops that cannot be vectorized. Each is written once: Python or numba runs it, by its size."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from inspect import isfunction
 from typing import Any, TypeVar
 
@@ -16,10 +16,15 @@ def run_loop(loop: Callable[..., T], compiled: bool, *arguments: Any) -> T:
     A compiled loop sees int32 arrays as unsigned, which spares numba's test for negative indices.
     An interpreted one sees memory views, whose items are Python's own, faster numbers.
     """
+    return bind_loop(loop, compiled, *arguments)()
+
+
+def bind_loop(loop: Callable[..., T], compiled: bool, *first: Any) -> Callable[..., T]:
+    """Return `run_loop` with its `first` arguments prepared once, for many short calls."""
     is_compiled = compiled and can_compile()
-    if is_compiled:
-        loop = _compile(loop)
-    return loop(*_convert(_unsigned if is_compiled else memoryview, arguments))
+    view: Callable[[Any], Any] = _unsigned if is_compiled else memoryview
+    bound = partial(_compile(loop) if is_compiled else loop, *_convert(view, first))
+    return lambda *rest: bound(*_convert(view, rest))
 
 
 @cache

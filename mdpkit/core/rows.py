@@ -36,14 +36,14 @@ def owners(offsets: Ints) -> Ints:
 
 def sizes_of(offsets: Ints, groups: Ints) -> Ints:
     """Return the number of entries in each of the given groups."""
-    return offsets[1:][groups] - offsets[groups]
+    return offsets[1:].take(groups) - offsets.take(groups)
 
 
 def members(offsets: Ints, groups: Ints) -> Ints:
     """Return the entries of the given groups, one group after another."""
     counts = sizes_of(offsets, groups)
     packed = offsets_of(counts)
-    entries: Ints = (offsets[groups] - packed[:-1]).repeat(counts)
+    entries: Ints = (offsets.take(groups) - packed[:-1]).repeat(counts)
     entries += np.arange(packed[-1], dtype=np.int32)
     return entries
 

@@ -148,13 +148,15 @@ def gather(table: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
-def together(work: int, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
-    """Return the results of two independent calls, made side by side if that is worth a thread."""
-    if work < _WORK_PER_THREAD / 2 or thread_count() == 1:
-        return first(), second()
-    future, _ = start_daemon(first)
-    other = second()
-    return _finish(future), other
+def meanwhile(work: int, function: Callable[[], T]) -> Callable[[], T]:
+    """Return a way to get the result of a call, which starts now if that is worth a thread.
+
+    The time limit applies to the wait for the result, and not to the call.
+    """
+    if work < _WORK_PER_THREAD or thread_count() == 1:
+        return cache(function)
+    with time_limited(math.inf):
+        return partial(_finish, start_daemon(function)[0])
 
 
 def interruptible(work: int, function: Callable[..., T], *args: Any, **options: Any) -> T:

@@ -130,7 +130,7 @@ class Problem:
         """Whether a policy can take 1e50 steps to end, and lose nothing by them."""
         if self.operator.is_chain or self.discount < 1:
             return False
-        return bool((self.open_pairs & (self.rewards >= 0)).any())
+        return self.has_plateaus or bool((self.open_pairs & (self.rewards >= 0)).any())
 
     def outcome_table(self) -> Outcomes:
         """Return each pair's outcomes, with the reward of each."""

@@ -30,7 +30,9 @@ def as_evaluation(mdp: MDP, answer: Answer, job: Job, followed: Policy | Solutio
 
 def as_solution(mdp: MDP, answer: Answer, job: Job) -> Solution:
     def actions(policy: Ints) -> Ints:
-        return np.where(mdp.ends, 0, policy - mdp.offsets[:-1]).astype(np.int32, copy=False)
+        taken: Ints = np.subtract(policy, mdp.offsets[:-1], dtype=np.int32, casting="unsafe")
+        taken[mdp.ends] = 0
+        return taken
 
     return Solution(
         **_fields(mdp, answer, job),

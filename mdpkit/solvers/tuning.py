@@ -72,6 +72,9 @@ PLATEAU_STATES = 12
 PLATEAU_COST = 1e-12
 """The share of the value that a step costs in the perturbed problem that bounds from below."""
 
+PLATEAU_SHARE = 0.1
+PLATEAU_ROUNDS = 2000
+
 DECIMAL_STATES = 100
 """Up to this many states long decimals are quick, and tell the ties on a plateau apart."""
 

@@ -2,77 +2,101 @@
 
 There every action ties, and some policies stay for 1e100 steps, so no Lyapunov function is small.
 But a policy that pays a tiny cost for each step does not stay, and its values are a lower bound.
-And the quotient in which each plateau is one state is worth no less, which gives an upper bound.
+Raising those until no backup raises them further gives an upper bound, as in optimistic value
+iteration (Hartmanns and Kaminski, 2020).
 """
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.rows import members, offsets_of, sizes_of
+from mdpkit.core.loops import bind_loop
+from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
+from mdpkit.solvers.bounds.lyapunov import ValueEstimate
 from mdpkit.solvers.graph.attractors import make_proper
-from mdpkit.solvers.graph.components import (
-    EndComponents,
-    end_components,
-    staying_within,
-    strong_components,
-)
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
-from mdpkit.solvers.problem import Problem
-from mdpkit.solvers.reductions.quotient import Quotient
+from mdpkit.solvers.methods.ordering import sweep_order, value_sources
+from mdpkit.solvers.problem import TINY, Bounds, Problem
+
+Rows = tuple[Ints, Ints, Ints, Floats, Floats]
+"""`offsets`, `indptr`, `indices`, `data` and `rewards`."""
 
 
-def find_plateaus(problem: Problem, values: Floats) -> EndComponents | None:
-    """Return the strong components of the free pairs that are level, if one of them is wide."""
-    rows, is_free = problem.rows, (problem.rewards == 0) & problem.open_pairs
-    allowed = Tolerance.of(problem, tuning.PLATEAU_SPREAD, values).at(values)
-    # A first successor with another value rules most pairs out at little cost.
-    jumps = np.abs(values.take(rows.indices.take(rows.indptr[:-1])) - rows.by_pair(values))
-    pairs = np.flatnonzero(
-        is_free & (jumps * rows.data.take(rows.indptr[:-1]) <= rows.by_pair(allowed))
-    )
-    entries, lengths, states = (
-        members(rows.indptr, pairs),
-        sizes_of(rows.indptr, pairs),
-        rows.owners[pairs],
-    )
-    if np.count_nonzero(lengths > 1) < tuning.PLATEAU_STATES:
-        return None
-    changes = np.abs(values.take(rows.indices.take(entries)) - values.take(states).repeat(lengths))
-    spreads = np.add.reduceat(changes * rows.data.take(entries), offsets_of(lengths)[:-1])
-    level = rows.mask(pairs.compress(4 * spreads <= allowed.take(states)))
-    labels = strong_components(rows.state_graph(level)).labels
-    sizes = np.bincount(labels)
-    if sizes.max() < tuning.PLATEAU_STATES:
-        return None
-    is_member = sizes.take(labels) > 1
-    inside = staying_within(rows, labels, is_free & rows.by_pair(is_member))
-    return EndComponents(rows, is_member, inside, labels)
+def has_plateaus(estimate: ValueEstimate) -> bool:
+    """Return whether many of the policy's random steps lead only to states of the same value."""
+    problem, values = estimate.problem, estimate.values.astype(float)
+    is_small = problem.n_undecided <= tuning.DECIMAL_STATES
+    if is_small or not (problem.is_flat and problem.may_be_nearly_improper):
+        return False
+    rows = problem.following(estimate.policy).rows
+    jumps = np.abs(values.take(rows.indices) - values.take(owners(rows.indptr)))
+    spreads = np.add.reduceat(rows.data * jumps, rows.indptr[:-1])
+    is_level = spreads <= Tolerance.of(problem, tuning.PLATEAU_SPREAD, values).at(values)
+    is_level &= ~problem.decided & (np.diff(rows.indptr) > 1)
+    # Losses that underflow are all level, but their upper bound is simply 0.
+    is_level &= (estimate.headroom >= TINY) | (problem.sign >= 0)
+    return np.count_nonzero(is_level) >= tuning.PLATEAU_STATES
 
 
-def perturbed_optimum(problem: Problem, values: Floats, job: Job) -> tuple[Floats, Ints]:
-    """Return the optimal values and policy when each step costs a tiny share of the value."""
-    share = tuning.PLATEAU_COST
-    costs = Tolerance.of(problem, share, values).at(values, share / 100)
-    perturbed = problem.with_rewards(problem.rewards - problem.operator.by_pair(costs))
-    values = improve(perturbed, values, Tolerance(costs / 4), job).values
-    return values, make_proper(problem, perturbed.greedy(values)[1])
+def perturbed_optimum(
+    problem: Problem, values: Floats, level: float, job: Job, *, is_close: bool
+) -> tuple[Floats, Floats, Ints]:
+    """Return a cost for each step that is small beside `values`, and the optimum and policy then."""
+    share = max(level * tuning.PLATEAU_SHARE, tuning.PLATEAU_COST)
+    costs = Tolerance.of(problem, share, values).at(values, tuning.PLATEAU_COST / 100)
+    rewards = problem.rewards - problem.operator.by_pair(costs)
+    perturbed = replace(problem.with_rewards(rewards), has_plateaus=True)
+    # On a plateau values fall by only the cost in each sweep, so they must start from below.
+    low = values - tuning.LIKELY_STEPS * costs if is_close else problem.payoff_range[0]
+    start = np.where(problem.decided, problem.terminal_values, low)
+    lower = improve(perturbed, start, Tolerance(costs / 2), job).values
+    return costs, lower, make_proper(problem, perturbed.greedy(lower)[1])
 
 
-def relaxation(
-    problem: Problem, plateaus: EndComponents, values: Floats
-) -> tuple[Problem, Ints] | None:
-    """Return the quotient by the plateaus and each state's class, unless it has a paying cycle.
+def bracket(
+    problem: Problem, costs: Floats, lower: Floats, policy: Ints, job: Job
+) -> Iterator[Bounds]:
+    """Yield `lower` with a superharmonic function just above it, if sweeps find one."""
+    rows, upper, taken = problem.rows, lower.copy(), policy.astype(np.int32)
+    order, _ = sweep_order(problem, value_sources(problem))
+    compiled = rows.size > tuning.INTERPRETED_SWEEP_SIZE
+    model = *rows.arrays, problem.rewards
+    raise_values = bind_loop(_raise_values, compiled, model, order, 16 * costs, upper, taken)
+    for _ in range(tuning.PLATEAU_ROUNDS):
+        job.spend(0, None)
+        if not raise_values():
+            yield Bounds((lower + upper) / 2, lower, upper, policy)
+            return
 
-    The best policy is proper, so staying in a class need not be worth anything.
+
+def _raise_values(rows: Rows, order: Ints, rooms: Floats, upper: Floats, taken: Ints) -> bool:
+    """Sweep all pairs, and then a few times those that raised a value. Return whether any did."""
+    offsets, is_raised = rows[0], False
+    for state in order:
+        for pair in range(offsets[state], offsets[state + 1]):
+            if _raise_value(rows, pair, state, rooms[state], upper):
+                taken[state], is_raised = pair, True
+    for _ in range(4 * is_raised):
+        for state in order:
+            _raise_value(rows, taken[state], state, rooms[state], upper)
+    return is_raised
+
+
+def _raise_value(rows: Rows, pair: int, state: int, room: float, upper: Floats) -> bool:
+    """Put the state above the pair's backup by `room`, unless it is well above that already.
+
+    A pair that pays nothing lifts no state above its best successor. So a plateau fills up to one
+    exact level, at which its residuals are exactly 0.
     """
-    forfeit = 0.0 if problem.sign > 0 else -2 * np.abs(values).max()
-    first = Quotient.of(problem, plateaus, np.full(problem.n_states, forfeit))
-    joined = first.problem
-    cycles = end_components(joined.operator, joined.open_pairs & (joined.rewards >= 0))
-    if joined.rewards[cycles.pairs].any():
-        return None
-    second = Quotient.of(joined, cycles, np.full(joined.n_states, forfeit))
-    return second.problem, second.classes[first.classes]
+    _, indptr, indices, data, rewards = rows
+    q, top = rewards[pair], np.inf if rewards[pair] > 0 else -np.inf
+    for entry in range(indptr[pair], indptr[pair + 1]):
+        q, top = q + data[entry] * upper[indices[entry]], max(top, upper[indices[entry]])
+    is_low: bool = upper[state] < min(q + room / 8, top)
+    upper[state] = min(q + room, top) if is_low else upper[state]
+    return is_low

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from mdpkit.solvers.graph.attractors import make_proper
 from mdpkit.solvers.graph.ranking import rank_states
 from mdpkit.solvers.job import Job, Unproven
 from mdpkit.solvers.methods import MethodResult, improve, polish
+from mdpkit.solvers.methods.iterate import NearlyImproper
 from mdpkit.solvers.methods.ordering import has_sparse_rewards
 from mdpkit.solvers.problem import TINY, Bounds, Problem
 
@@ -92,24 +92,29 @@ class Search:
 
     def _in_doubles(self) -> Iterator[Bounds]:
         """Run the method with ever smaller residuals, and then solve for what they leave."""
-        problem, level = self.problem, self._first_level()
+        problem, estimate = self.problem, None
         for _ in range(tuning.ROUNDS):
-            tolerance = Tolerance.of(problem, level, self.values)
-            iterate = improve(problem, self.values, tolerance, self.job)
+            tolerance = Tolerance.of(problem, self._level, self.values)
+            try:
+                iterate = improve(problem, self.values, tolerance, self.job)
+            except NearlyImproper as stall:
+                # The digits of small values may rest on those policies, so they are given up.
+                size = float(np.clip(np.abs(stall.values).max(), TINY, 1.0))
+                problem = self.problem = replace(problem, least_size=size, has_plateaus=True)
+                yield from self._bracketed(stall.values, self.job, is_close=False)
+                continue
             if not np.isfinite(iterate.values).all():
                 return
-            if iterate.least_size > problem.least_size:
-                problem = self.problem = replace(problem, least_size=iterate.least_size)
-                tolerance = Tolerance.of(problem, level)
             estimate, tolerance = self._estimate(iterate, tolerance)
             self.values, self._least_excess = estimate.values, np.inf
             yield from self._around(estimate, iterate, tolerance)
-            if level <= EXACT or (estimate.residual <= 4 * EXACT * np.abs(self.values)).all():
+            is_exact = (estimate.residual <= 4 * EXACT * np.abs(self.values)).all()
+            if is_exact or self._level <= EXACT:
                 break
             if not problem.is_flat and self._lacks_only_unprovable_digits():
                 break
-            level /= 4 * max(self._least_excess, 1) if self._least_excess < np.inf else 1e3
-        if problem.is_flat:
+            self._level /= 4 * max(self._least_excess, 1) if self._least_excess < np.inf else 1e3
+        if estimate and problem.is_flat:
             yield from self._refined(estimate)
 
     def _lacks_only_unprovable_digits(self) -> bool:
@@ -123,10 +128,11 @@ class Search:
 
     def first_estimate(self) -> ValueEstimate:
         """Return values and a policy as good as the first that would be put to the proof."""
-        tolerance = Tolerance.of(self.problem, self._first_level())
+        tolerance = Tolerance.of(self.problem, self._level)
         return self._estimate(improve(self.problem, None, tolerance, self.job), tolerance)[0]
 
-    def _first_level(self) -> float:
+    @cached_property
+    def _level(self) -> float:
         """Return the residual that is likely to keep the error within the job's tolerance."""
         problem = self.problem
         decay = 0 if has_sparse_rewards(problem) else 1 - problem.discount
@@ -167,9 +173,10 @@ class Search:
         # No Lyapunov function makes up for residuals that are larger than an error may be.
         if not estimate.residual.max() <= estimate.widest(job.tol) / 4:
             return
-        if self._has_plateaus(estimate):
+        if plateaus.has_plateaus(estimate):
             self.problem = replace(self.problem, has_plateaus=True)
-            yield from self._offer(self._bracketed(estimate.values.astype(float)))
+            values = estimate.values.astype(float)
+            yield from self._bracketed(values, job.auxiliary("proving the bound"), is_close=True)
         yield from self._offer(lyapunov.from_residuals(estimate, tolerance, job))
 
     def _offer(self, found: Iterator[Bounds]) -> Iterator[Bounds]:
@@ -182,31 +189,11 @@ class Search:
                 self._held.append((excess, bounds))
                 self._held.sort(key=lambda entry: entry[0])
 
-    def _has_plateaus(self, estimate: ValueEstimate) -> bool:
+    def _bracketed(self, values: Floats, job: Job, *, is_close: bool) -> Iterator[Bounds]:
         problem = self.problem
-        if problem.discount < 1 or problem.operator.is_chain or not problem.is_flat:
-            return False
-        if problem.n_undecided <= tuning.DECIMAL_STATES:
-            return False
-        # Losses that underflow are all level, but their upper bound is simply 0.
-        rest = problem.deciding((estimate.headroom < TINY) & (problem.sign < 0))
-        return bool(plateaus.find_plateaus(rest, estimate.values.astype(float)))
-
-    def _bracketed(self, values: Floats) -> Iterator[Bounds]:
-        """Yield the lower bound of a perturbed problem, with the upper bound of a relaxation."""
-        problem, job = self.problem, self.job.auxiliary("proving the bound", self.job.tol / 4)
-        lower, policy = plateaus.perturbed_optimum(problem, values, job)
-        found = plateaus.find_plateaus(problem, lower)
-        if not (found and (relaxation := plateaus.relaxation(problem, found, lower))):
-            return
-        quotient, classes = relaxation
-        start = quotient.terminal_values.copy()
-        start[classes] = lower
-        search = Search(quotient, job, start)
-        for bounds in chain(search._in_doubles(), search._release(accuracy.is_acceptable)):
-            if holding := proven(quotient, bounds):
-                yield Bounds(holding.values[classes], lower, holding.upper[classes], policy)
-                return
+        found = plateaus.perturbed_optimum(problem, values, self._level, job, is_close=is_close)
+        self.values = self.values if is_close else found[1]
+        yield from self._offer(plateaus.bracket(problem, *found, job))
 
     def _refined(self, estimate: ValueEstimate) -> Iterator[Bounds]:
         """Take a step of iterative refinement, with the residuals and the sum in long doubles."""

@@ -40,7 +40,7 @@ def check_sums(problem: Problem, bounds: Bounds, find_ranks: FindRanks) -> None:
     for side in _sides(problem, bounds):
         is_tight = side.check_superharmonic(problem)
         # Staying for ever, with residuals of zero, earns nothing beyond what U has counted.
-        is_suspect = side.signed < 0
+        is_suspect = side.bound < 0 if side.sign > 0 else side.bound > 0
         if problem.discount == 1 and (is_tight & is_suspect).any():
             pairs = side.tight_pairs(problem, is_tight)
             _check_ranks(problem, pairs, is_suspect.take(problem.rows.owners[pairs]), find_ranks)
@@ -96,8 +96,9 @@ class _Side:
     def check_superharmonic(self, problem: Problem) -> Mask:
         """Check the Bellman inequalities, and return the states that have a tight pair."""
         decided = problem.decided.nonzero()[0]
-        terminal_values = self.sign * problem.terminal_values.take(decided)
-        _require((self.signed.take(decided) >= terminal_values).all(), "it misses a terminal value")
+        own, given = self.bound.take(decided), problem.terminal_values.take(decided)
+        covers = own >= given if self.sign > 0 else own <= given
+        _require(covers.all(), "it misses a terminal value")
         highest = ceilings(problem, self.bound, self.policy, self.sign)
         highest[decided] = -1
         _require((highest <= 0).all(), "a backup moves it outwards")

@@ -41,10 +41,15 @@ def residuals(
         with precision_of(values) as unit:
             return _by_differences(problem, convert(values, values), pairs, sign, unit)
     rows = problem.rows
-    states = rows.owners if pairs is None else rows.owners.take(pairs)
-    pairs = np.arange(rows.n_pairs, dtype=np.int32) if pairs is None else pairs.astype(np.int32)
+    if pairs is None:
+        pairs, states = np.arange(rows.n_pairs, dtype=np.int32), rows.owners
+    elif _is_policy(rows.offsets, pairs):
+        states = np.arange(rows.n_states, dtype=np.int32)
+    else:
+        states = rows.owners.take(pairs)
     found, errors = np.empty(len(pairs)), np.empty(len(pairs))
-    arguments = *_kernel_arguments(problem, values, sign), pairs, states.copy(), found, errors
+    chosen = read_only(pairs.astype(np.int32, copy=False)), read_only(states)
+    arguments = *_kernel_arguments(problem, values, sign), *chosen, found, errors
     rows.over_pairs(partial(run_loop, _of_pairs, True, *arguments), len(pairs))
     return found, errors
 

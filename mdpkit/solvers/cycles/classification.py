@@ -46,7 +46,9 @@ def remove_cycles(problem: Problem, job: Job) -> Iterator[Step]:
     paying, balanced = _classify(problem, job)
     is_paying = operator.states_of(paying)
     safe = problem.decided | is_paying | balanced.states
-    safe, usable = prob1e(operator, safe, problem.open_pairs, states_reaching(problem, safe).found)
+    # Where nothing costs, every end component pays, and so no state is caught in another.
+    found = np.ones_like(safe) if problem.sign > 0 else states_reaching(problem, safe).found
+    safe, usable = prob1e(operator, safe, problem.open_pairs, found)
     if not safe.all() or is_paying.any():
         rich = reaching(operator, is_paying, usable).found
         if (torn := reaching(operator, is_paying, problem.open_pairs).found & ~rich).any():

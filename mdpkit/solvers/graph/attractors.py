@@ -112,7 +112,7 @@ def attractor_strategy(operator: Operator, targets: Mask, usable: Mask) -> Ints:
 
 def make_proper(problem: Problem, policy: Ints) -> Ints:
     """Return `policy`, but with an attractor strategy wherever it never reaches a decided state."""
-    if problem.discount < 1:
+    if problem.discount < 1 or problem.operator.is_chain:
         return policy
     chain = problem.following(policy).operator
     ends = reaching(chain, problem.decided, ~problem.decided).found

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from mdpkit.core.loops import run_loop
+from mdpkit.core.loops import bind_loop, run_loop
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.types import Floats, Ints
 from mdpkit.core.workers import Stopped, interruptible
@@ -18,11 +18,11 @@ from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import ROUNDING, Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import sweep_loops
-from mdpkit.solvers.methods.iterate import Convergence, MethodResult
+from mdpkit.solvers.methods.iterate import Convergence, MethodResult, NearlyImproper
 from mdpkit.solvers.methods.ordering import sweep_order, value_sources
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
 from mdpkit.solvers.methods.sweep_loops import Lanes, Packed
-from mdpkit.solvers.problem import TINY, Problem
+from mdpkit.solvers.problem import Problem
 
 
 def gauss_seidel(
@@ -52,13 +52,16 @@ class _Sweeper:
         self.problem, self.job, self.sweeps, self.has_sources = problem, job, sweeps, sources.any()
         budget = tuning.SWEEPS_WITH_SOURCES if self.has_sources else tuning.SWEEPS_WITHOUT_SOURCES
         self.patience = budget // sweeps if sweeps else tuning.HOPELESS_BACKUPS // 5
-        self.compiled = rows.is_large or rows.size > tuning.INTERPRETED_SWEEP_SIZE
+        self.compiled = compiled = rows.is_large or rows.size > tuning.INTERPRETED_SWEEP_SIZE
         self.order, self.components = sweep_order(problem, sources)
-        self.lanes, self.packed, self.reaches = _pack(problem, self.order)
+        lanes, self.packed, self.reaches = _pack(problem, self.order)
         n = len(self.order)
-        self.policy = _empty(self.packed[0], n, min(n * max(rows.longest, 2), len(self.packed[3])))
         self.values = np.zeros(n) if start is None else start.take(self.order)
-        self.history = np.zeros(n), np.zeros(n), np.zeros(n)
+        self.choices, history = np.empty(n, np.int32), tuple(np.zeros((3, n)))
+        chosen = _empty(self.packed[0], n, min(n * max(rows.longest, 2), len(self.packed[3])))
+        state = self.packed, chosen, self.choices, lanes, self.values, history
+        self._run_sweeps = bind_loop(sweep_loops.sweep, compiled, *state)
+        self._run_guess = bind_loop(sweep_loops.guess, compiled, self.packed, self.values)
         floors = np.broadcast_to(tolerance.floor, problem.n_states)
         floors = floors[self.order] if np.ndim(tolerance.floor) else np.full(n, tolerance.floor)
         self.allowance = floors, tolerance.relative, ROUNDING, 0.0
@@ -66,18 +69,20 @@ class _Sweeper:
         self.guessed = 0 if start is None and problem.payoff_range[0] < 0 else n
         self.slow_components, self.work = 0, 0.0
         # An Anderson step may overshoot, and on a plateau nothing undoes that.
-        self.extrapolates, self.least_size = sweeps > 0 and not problem.has_plateaus, 0.0
+        self.extrapolates = sweeps > 0 and not problem.has_plateaus
 
     def run(self) -> MethodResult:
         try:
             converged = self._solve_all()
         except Stopped as stop:
             raise Stopped(str(stop), None if self.job.is_auxiliary else self._result()) from None
-        # Where sweeps alone could not find the values, they would not find this function either.
-        lyapunov = None if self.slow_components else self._lyapunov
-        return MethodResult(
-            self._result(), converged, lyapunov=lyapunov, least_size=self.least_size
-        )
+        result = MethodResult(self._result(), converged)
+        if self.slow_components:
+            # Sweeps alone could not find the values, and would not find a Lyapunov function either.
+            return result
+        policy = self.problem.first_policy()
+        policy[self.order] += self.choices
+        return result._replace(policy=policy, lyapunov=self._lyapunov)
 
     def _lyapunov(self) -> Floats | None:
         """Return what the values gain if each step earns a bonus of a few times the tolerance."""
@@ -129,7 +134,7 @@ class _Sweeper:
     def _solve_large(self, first: int, stop: int) -> bool:
         reach = int((self.reaches[first:stop] - np.arange(first, stop, dtype=np.int32)).max())
         width, trial = max(tuning.WINDOW_DEPTH * reach, 1000), self._trial_rounds(reach)
-        while 2 * width < stop - first and self.has_sources:
+        while 2 * width < stop - first and self.has_sources and not self.problem.has_plateaus:
             if self._slide(first, stop, width, reach, trial):
                 return True
             width *= 3
@@ -140,31 +145,17 @@ class _Sweeper:
             if solved:
                 return True
             run.record(worst)
-        if trial > self._trial_rounds(0) and self._start_again_with_care(first):
-            return self._solve_large(first, stop)
         return self._solve_slow(first, stop)
 
     def _trial_rounds(self, reach: int) -> int:
         """Return the rounds before their rate is judged: about what a few LUs would cost."""
-        rounds = max(tuning.TRIAL_ROUNDS, self.patience // 50)
-        if not self.problem.terminal_values.any() or self.allowance[3]:
+        problem, rounds = self.problem, max(tuning.TRIAL_ROUNDS, self.patience // 50)
+        if problem.has_plateaus:
+            return self.patience
+        if not problem.terminal_values.any() or self.allowance[3]:
             return rounds
-        operator = self.problem.operator
-        return max(rounds, min(4 * reach * operator.n_states // operator.n_pairs, self.patience))
-
-    def _start_again_with_care(self, first: int) -> bool:
-        """Go on without Anderson steps or the digits of small values, unless that was so already.
-
-        Those digits can rest on policies that take 1e30 steps to end, which no method finds fast.
-        """
-        floors, relative, *_ = self.allowance
-        if self.least_size or not (relative and self.problem.may_be_nearly_improper):
-            return False
-        self.least_size = float(np.clip(np.abs(self.values).max(), TINY, 1.0))
-        np.maximum(floors, relative * self.least_size, out=floors)
-        if self.extrapolates:
-            self.extrapolates, self.guessed, self.values[first:] = False, first, 0.0
-        return True
+        depth = 2 * reach * problem.n_states // problem.operator.n_pairs
+        return max(rounds, min(depth, self.patience))
 
     def _slide(self, first: int, stop: int, width: int, reach: int, trial: int) -> bool:
         """Pass a window over a component, as far as it will go. Return whether nothing moved."""
@@ -182,16 +173,19 @@ class _Sweeper:
         return is_still
 
     def _is_stuck(self, run: Convergence, trial: int) -> bool:
-        return run.rounds >= trial and run.rounds + run.rounds_left > self.patience
+        if run.rounds < trial or run.rounds + run.rounds_left <= self.patience:
+            return False
+        problem, is_relative = self.problem, self.allowance[1] > 0
+        is_wide = trial > self._trial_rounds(0)
+        if is_wide and is_relative and problem.may_be_nearly_improper:
+            raise NearlyImproper(self._result())
+        return True
 
     def _sweep(self, blocks: Ints, rounds: tuple[int, int]) -> tuple[int, int, float]:
         """Return the blocks solved, the first state that still moves, and the largest residual."""
-        state = self.packed, self.policy, self.lanes, self.values, self.history, self.allowance
-        plan = blocks, rounds, self.sweeps, self.extrapolates, tuning.CALL_BUDGET
+        plan = self.allowance, blocks, rounds, self.sweeps, self.extrapolates, tuning.CALL_BUDGET
         work = len(self.packed[3]) * int(blocks[1] - blocks[0]) // len(self.values)
-        solved, improved, moving, worst = interruptible(
-            work, run_loop, sweep_loops.sweep, self.compiled, *state, *plan
-        )
+        solved, improved, moving, worst = interruptible(work, self._run_sweeps, *plan)
         # An iteration is as much improving as one sweep over all states.
         before, self.work = self.work, self.work + improved / len(self.values)
         self.job.spend(
@@ -208,9 +202,8 @@ class _Sweeper:
                 if problem.discount < 1
                 else -np.inf
             )
-            arguments = self.packed, self.values, first, beyond, float(lowest)
             work = problem.operator.size * (beyond - first) // len(self.values)
-            interruptible(work, run_loop, sweep_loops.guess, self.compiled, *arguments)
+            interruptible(work, self._run_guess, first, beyond, float(lowest))
             self.guessed = stop
 
     def _solve_slow(self, first: int, stop: int) -> bool:

@@ -12,8 +12,7 @@ class MethodResult(NamedTuple):
     """Values by state, and whether their residuals are within the tolerance.
 
     A method adds what it has found on the way: a greedy `policy`; that the values are that policy's
-    own, up to rounding; and a cheap way to a Lyapunov function, which may fail. If it has given up
-    the digits of small values, `least_size` replaces the problem's.
+    own, up to rounding; and a cheap way to a Lyapunov function, which may fail.
     """
 
     values: Floats
@@ -21,7 +20,13 @@ class MethodResult(NamedTuple):
     policy: Ints | None = None
     is_exact: bool = False
     lyapunov: Callable[[], Floats | None] | None = None
-    least_size: float = 0.0
+
+
+class NearlyImproper(Exception):
+    """Sweeps have stalled at `values`, which may rest on policies that take 1e30 steps to end."""
+
+    def __init__(self, values: Floats) -> None:
+        self.values = values
 
 
 @dataclass

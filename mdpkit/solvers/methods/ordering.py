@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Ints, Mask
-from mdpkit.core.workers import together
+from mdpkit.core.workers import meanwhile
 from mdpkit.solvers import tuning
 from mdpkit.solvers.graph.attractors import Attractor, reaching, states_reaching
 from mdpkit.solvers.graph.components import strong_components
@@ -42,16 +42,13 @@ def better_ends(problem: Problem) -> Mask:
 def sweep_order(problem: Problem, sources: Mask) -> tuple[Ints, Ints]:
     """Return the undecided states in order, and the offsets of their strong components."""
     rows, graph = problem.rows, problem.rows.graph
-    search = partial(states_reaching, problem, sources)
-    number = partial(strong_components, graph, problem.decided)
     # Where actions share their successors, as on a grid, the search is likely to be needed.
-    near, numbered = (
-        together(rows.size, search, number) if graph.size < rows.size / 2 else (None, number())
-    )
-    labels, count, found = numbered
+    is_needed = graph.size < rows.size / 2
+    search = meanwhile(rows.size * is_needed, partial(states_reaching, problem, sources))
+    labels, count, found = strong_components(graph, problem.decided)
     # Depth first suits a model that mostly runs one way; breadth first, one that spreads.
     if (against := _share_against(problem, labels, found)) > tuning.AGAINST_ORDER:
-        spreading = _breadth_first(problem, labels, near or search())
+        spreading = _breadth_first(problem, labels, search())
         if _share_against(problem, labels, spreading) < 2 * against:
             found = spreading
     rows.release_graphs()

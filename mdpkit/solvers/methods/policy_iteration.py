@@ -151,8 +151,10 @@ def _first_forcing(problem: Problem, values: Floats | None, tolerance: Tolerance
 
 def _first_policy(problem: Problem, values: Floats | None, tolerance: Tolerance, job: Job) -> Ints:
     operator = problem.operator
+    if operator.is_chain:
+        return problem.first_policy()
     if values is not None:
-        if problem.discount < 1 or operator.is_chain or tolerance.is_exact:
+        if problem.discount < 1 or tolerance.is_exact:
             return problem.greedy(values)[1]
         return quickest_greedy(problem, values, tolerance.at(values))
     if job.preferred is not None:

@@ -19,6 +19,7 @@ many times that each step earns as a bonus."""
 History: TypeAlias = tuple[Floats, Floats, Floats]
 """By state: where this round started, where the last one ended, and how far that one moved."""
 
+_SETTLED = 0.1
 _PLAIN_ROUNDS = 2
 """Rounds before Anderson steps begin. It stands here since numba's cache sees only this file."""
 
@@ -96,7 +97,8 @@ def guess(packed: Packed, values: Floats, first: int, stop: int, lowest: float) 
 
 def sweep(
     packed: Packed,
-    policy: Packed,
+    chosen: Packed,
+    choices: Ints,
     lanes: Lanes,
     values: Floats,
     history: History,
@@ -118,14 +120,12 @@ def sweep(
     for block in range(len(bounds) - 1):
         first, stop = bounds[block], bounds[block + 1]
         for round_ in range(rounds[0], rounds[1]):
-            moved, worst = _improve(packed, policy, lanes, values, allowance, first, stop)
+            moved, worst = _improve(packed, chosen, choices, lanes, values, allowance, first, stop)
             improved += stop - first
             budget -= (packed[1][packed[0][stop]] - packed[1][packed[0][first]]) * (1 + sweeps // 2)
             if moved == stop or stop - first == 1:
                 break
-            for _ in range(sweeps):
-                for row in range(np.uint32(moved - first), np.uint32(stop - first)):
-                    values[np.uint64(first + row)] = _action_value(policy, lanes, values, row)
+            _evaluate(chosen, lanes, values, first, moved, stop, sweeps * min(1 + round_ // 4, 4))
             if extrapolates and round_ >= _PLAIN_ROUNDS:
                 _anderson_step(values, history, allowance, first, stop, round_ >= _PLAIN_ROUNDS + 2)
         else:
@@ -137,20 +137,21 @@ def sweep(
 
 def _improve(
     packed: Packed,
-    policy: Packed,
+    chosen: Packed,
+    choices: Ints,
     lanes: Lanes,
     values: Floats,
     allowance: Allowance,
     first: int,
     stop: int,
 ) -> tuple[int, float]:
-    """Back up each state in turn, and copy its best row to `policy`.
+    """Back up each state in turn, write its best action to `choices`, and copy that row to `chosen`.
 
     Returns the first state that moved by more than its tolerance, and the largest move in
     tolerances.
     """
     offsets, _, indices, data, rewards = packed
-    _, own_indptr, own_indices, own_data, own_rewards = policy
+    _, own_indptr, own_indices, own_data, own_rewards = chosen
     moved, worst, end = stop, 0.0, 0
     for state in range(first, stop):
         best, choice = -np.inf, offsets[state]
@@ -163,6 +164,7 @@ def _improve(
         move = abs(best + bonus - values[state]) / allowed
         moved, worst = min(moved, state if move > 1 else stop), max(worst, move)
         values[state], own_rewards[np.uint64(state - first)] = best + bonus, rewards[choice] + bonus
+        choices[state] = choice - offsets[state]
         start, count = _entries(packed, lanes, choice)
         for lane in range(count):
             own_indices[np.uint64(end + lane)] = indices[np.uint64(start + lane)]
@@ -170,6 +172,22 @@ def _improve(
         end += count
         own_indptr[np.uint64(state - first + 1)] = end
     return moved, worst
+
+
+def _evaluate(
+    chosen: Packed, lanes: Lanes, values: Floats, first: int, moved: int, stop: int, sweeps: int
+) -> None:
+    """Sweep the chosen rows from `moved` on, until a sample of the values has nearly settled."""
+    total = largest = 0.0
+    for count in range(sweeps):
+        for row in range(np.uint32(moved - first), np.uint32(stop - first)):
+            values[np.uint64(first + row)] = _action_value(chosen, lanes, values, row)
+        previous, total = total, 0.0
+        for state in range(stop - 1, moved - 1, -17):
+            total += values[state]
+        if count and abs(total - previous) <= _SETTLED * largest:
+            return
+        largest = max(largest, abs(total - previous) * (count > 0))
 
 
 def _anderson_step(

@@ -7,7 +7,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers import tuning
-from mdpkit.solvers.certificate.rounding import UNDERFLOW, errors_of
+from mdpkit.solvers.certificate.rounding import UNDERFLOW, round_down, round_up
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.decided import compact
@@ -15,6 +15,12 @@ from mdpkit.solvers.reductions.step import Step
 
 Model = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """`offsets`, `indptr`, `indices`, `data`, `rewards`, the rewards' errors, and the discount."""
+
+Margins = tuple[float, float]
+"""The relative error of one operation, and the allowance for underflow."""
+
+Triple = tuple[Floats, Floats, Floats]
+"""By state, the values and their lower and upper bounds."""
 
 
 def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Step]:
@@ -27,18 +33,19 @@ def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Step]:
     order = order[: rows.run(_kahn, *rows.arrays[:3], problem.decided, entering, order)]
     if len(order) <= tuning.ACYCLIC_SHARE * problem.n_undecided:
         return
-    in_prefix = np.zeros(n, bool)
-    in_prefix[order] = True
+    in_prefix = entering == 0
 
     def lift(bounds: Bounds) -> Bounds:
         job.using("backward induction")
-        values, errors, policy = bounds.values.copy(), errors_of(bounds), bounds.policy.copy()
-        reward_errors = np.zeros(0) if problem.reward_errors is None else problem.reward_errors
-        model = *rows.arrays, problem.rewards, reward_errors, problem.discount
+        arrays = bounds.values.copy(), round_down(bounds.lower).copy(), round_up(bounds.upper).copy()
+        errors = np.zeros(0) if problem.reward_errors is None else problem.reward_errors
+        model, policy = (*rows.arrays, problem.rewards, errors, problem.discount), bounds.policy.copy()
         margins = EPSILON + problem.probability_error, 4 * UNDERFLOW
-        rows.run(_induct, model, margins, order, values, errors, policy)
-        lower = np.where(in_prefix, values - errors, bounds.lower)
-        return Bounds(values, lower, np.where(in_prefix, values + errors, bounds.upper), policy)
+        rows.run(_induct, model, margins, order, arrays, policy)
+        values, lower, upper = arrays
+        if bounds.lower.dtype != float:
+            lower, upper = np.where(in_prefix, [lower, upper], [bounds.lower, bounds.upper])
+        return Bounds(values, lower, upper, policy)
 
     # Without rewards, a rest that never comes to a decided state is worth 0, whatever it does.
     has_value = any(problem.reward_range) or ((entering > 1) & problem.decided).any()
@@ -75,46 +82,39 @@ def _kahn(
     return size
 
 
-def _induct(
-    model: Model,
-    margins: tuple[float, float],
-    order: Ints,
-    values: Floats,
-    errors: Floats,
-    policy: Ints,
-) -> None:
-    offsets = model[0]
+def _induct(model: Model, margins: Margins, order: Ints, bounds: Triple, policy: Ints) -> None:
+    offsets, (values, lower, upper) = model[0], bounds
     for place in range(len(order) - 1, -1, -1):
         state = order[place]
         choice = offsets[state]
-        value, error = _action_value(model, margins, choice, values, errors)
+        value, low, high = _action_value(model, margins, choice, bounds)
         for pair in range(offsets[state] + 1, offsets[state + 1]):
-            q, other_error = _action_value(model, margins, pair, values, errors)
+            q, q_low, q_high = _action_value(model, margins, pair, bounds)
             if q > value + 4 * margins[0] * abs(value):
-                choice, value, error, q, other_error = pair, q, other_error, value, error
-            # The action not taken may in truth be the better one.
-            error = max(error, (q - value + other_error) + 16 * margins[0] * abs(q - value))
-        values[state], errors[state], policy[state] = value, error, choice
+                choice, value, low = pair, q, q_low
+            high = max(high, q_high + 16 * margins[0] * abs(q - value))
+        values[state], lower[state], upper[state], policy[state] = value, low, high, choice
 
 
 def _action_value(
-    model: Model, margins: tuple[float, float], pair: int, values: Floats, errors: Floats
-) -> tuple[float, float]:
-    """Return a pair's value, and an error with room for the rounding of the certificate's check."""
+    model: Model, margins: Margins, pair: int, bounds: Triple
+) -> tuple[float, float, float]:
+    """Return a pair's value, and bounds with room for the rounding of the certificate's check."""
     _, indptr, indices, data, rewards, reward_errors, discount = model
-    begin, end = indptr[pair], indptr[pair + 1]
+    (values, lower, upper), begin, end = bounds, indptr[pair], indptr[pair + 1]
     # Where all successors have one value, that is the mean, exactly; else `first` becomes NaN.
     first, reward = values[indices[begin]], rewards[pair]
-    mean = error = size = 0.0
+    mean = low = high = size = 0.0
     anything = abs(reward)
     for entry in range(begin, end):
-        value, inherited = values[indices[entry]], errors[indices[entry]]
-        mean += data[entry] * value
-        error += data[entry] * inherited
-        size += data[entry] * abs(value)
-        anything += abs(value) + inherited
-        first = first if value == first else np.nan
-    error = discount * error + (2 * reward_errors[pair] if len(reward_errors) else 0.0)
-    error += (12 * (end - begin) + 24) * margins[0] * (size + abs(reward) + error)
+        target, probability = indices[entry], data[entry]
+        mean += probability * values[target]
+        low += probability * lower[target]
+        high += probability * upper[target]
+        largest = max(upper[target], -lower[target])
+        size, anything = size + probability * largest, anything + largest
+        first = first if values[target] == first else np.nan
+    error = (12 * (end - begin) + 24) * margins[0] * (size + abs(reward))
+    error += (2 * reward_errors[pair] if len(reward_errors) else 0.0) + margins[1] * (anything > 0)
     q = reward + discount * (first if first == first else mean)
-    return q, error + (margins[1] if anything else 0.0)
+    return q, reward + discount * low - error, reward + discount * high + error

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from mdpkit.core.rows import members
 from mdpkit.core.types import Mask
+from mdpkit.core.workers import meanwhile
 from mdpkit.solvers import tuning
 from mdpkit.solvers.graph.attractors import attractor_strategy
 from mdpkit.solvers.graph.qualitative import prob0_actions, prob1a, prob1e
@@ -35,8 +36,10 @@ def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterato
     """Give the states of the usable pairs this value, and a policy that heads for `ends`."""
     if not usable.any():
         return
-    states = problem.operator.states_of(usable)
-    strategy = cache(partial(attractor_strategy, problem.operator, ends, usable))
+    operator = problem.operator
+    states = operator.states_of(usable)
+    work = operator.size * problem.is_flat
+    strategy = meanwhile(work, partial(attractor_strategy, operator, ends, usable))
 
     def lift(bounds: Bounds) -> Bounds:
         return replace(bounds, policy=np.where(states, strategy(), bounds.policy))
