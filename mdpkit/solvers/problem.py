@@ -101,6 +101,11 @@ class Problem:
         """Whether some state is decided. If none is, only a discount keeps the values finite."""
         return self.n_undecided < self.n_states
 
+    @property
+    def is_nearly_undiscounted(self) -> bool:
+        """Whether no state is decided, and the discount only stands in for 1."""
+        return self.discount > 1 - 1e-6 and not self.is_absorbing
+
     @cached_property
     def open_pairs(self) -> Mask:
         """The pairs of the undecided states."""

@@ -102,8 +102,7 @@ FORCING = 0.1
 ALIKE_TOLERANCES = 1e3
 """Within this ratio, holding all states to the least tolerance costs less than finer bounds."""
 
-PERIODIC_DISCOUNT = 1 - 1e-6
-"""Above this discount, only damping stills the oscillation of a periodic chain."""
+RELATIVE_SWEEPS = 24
 
 SLOW_ROUNDS = 12
 """With more rounds than this to go, it pays to look for a short cut."""

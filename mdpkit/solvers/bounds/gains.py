@@ -8,6 +8,7 @@ residuals as rewards, removes what the discount has distorted.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -61,7 +62,7 @@ def optimal_gains(
 
     gains = None
     try:
-        for gains in _in_doubles(inner, inside, job):
+        for gains in _in_doubles(inner, inside, job, is_rough=is_enough is not None):
             if meets(accuracy.meets_aim, gains):
                 return lift(gains)
         assert gains is not None
@@ -106,10 +107,18 @@ def _inner_problem(
     return inner, EndComponents.of(inner.operator, np.ones(len(pairs), bool), labels), lift
 
 
-def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterator[Gains]:
+def _in_doubles(
+    problem: Problem, components: EndComponents, job: Job, *, is_rough: bool
+) -> Iterator[Gains]:
     """Yield ever better gains. Each round solves for what the last one's residuals leave."""
     bias: Reals = np.zeros(problem.n_states)
     start, rewards, size = None, problem.rewards, problem.scale
+    is_large = job.method == "auto" and job.n_states > tuning.TIE_STATES and problem.is_flat
+    if is_large and (components.labels.any() or (is_rough and not problem.operator.is_chain)):
+        for gains in _relative_iteration(problem, components, job, is_rough):
+            yield gains
+        bias = gains.bias
+        rewards = residuals(problem, bias)[0] - problem.operator.by_pair(gains.values)
     if job.method == "linear-program":
         start, job = least_values(problem, job, components.labels), job.auxiliary()
     for round_, discount in enumerate(tuning.VANISHING_DISCOUNTS):
@@ -137,6 +146,30 @@ def _in_doubles(problem: Problem, components: EndComponents, job: Job) -> Iterat
         rewards = (found - problem.operator.by_pair(gains.values)).astype(float, copy=False)
         sizes = np.abs(gains.values) + gains.errors
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
+
+
+def _relative_iteration(problem: Problem, components: EndComponents, job: Job, is_rough: bool) -> Iterator[Gains]:
+    """Yield the gains after each round of modified policy iteration, for as long as they narrow.
+
+    Under a discount, the methods could not tell that components have converged to different gains.
+    """
+    job.using("modified-policy-iteration")
+    (bias, policy), last = problem.greedy(np.zeros(problem.n_states)), np.inf
+    for count in itertools.count():
+        job.spend(1, None)
+        # Only full backups lower the upper bound steadily, which soon shows that cycles lose.
+        chain, ahead = problem if is_rough else problem.following(policy), np.empty_like(bias)
+        for _ in range(tuning.RELATIVE_SWEEPS):
+            chain.backup(bias, ahead, policy.copy())
+            bias, ahead = ahead, bias
+        # Half a step stills the oscillation of a periodic chain.
+        bias += ahead
+        bias = (bias - components.highest(bias)) / 2
+        policy = problem.greedy(bias)[1]
+        yield (gains := _gains(problem, components, bias.copy(), policy, ceilings(problem, bias)))
+        if not (width := gains.errors.mean()) < last / 2 and count >= tuning.QUICK_ROUNDS:
+            return
+        last = width
 
 
 def _solve(

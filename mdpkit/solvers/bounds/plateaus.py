@@ -18,6 +18,7 @@ from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.bounds.lyapunov import ValueEstimate
 from mdpkit.solvers.graph.attractors import make_proper
+from mdpkit.solvers.graph.components import strong_components
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
 from mdpkit.solvers.methods.ordering import sweep_order, value_sources
@@ -28,7 +29,7 @@ Rows = tuple[Ints, Ints, Ints, Floats, Floats]
 
 
 def has_plateaus(estimate: ValueEstimate) -> bool:
-    """Return whether many of the policy's random steps lead only to states of the same value."""
+    """Return whether the policy goes round among many states that have the same value."""
     problem, values = estimate.problem, estimate.values.astype(float)
     is_small = problem.n_undecided <= tuning.DECIMAL_STATES
     if is_small or not (problem.is_flat and problem.may_be_nearly_improper):
@@ -37,10 +38,10 @@ def has_plateaus(estimate: ValueEstimate) -> bool:
     jumps = np.abs(values.take(rows.indices) - values.take(owners(rows.indptr)))
     spreads = np.add.reduceat(rows.data * jumps, rows.indptr[:-1])
     is_level = spreads <= Tolerance.of(problem, tuning.PLATEAU_SPREAD, values).at(values)
-    is_level &= ~problem.decided & (np.diff(rows.indptr) > 1)
     # Losses that underflow are all level, but their upper bound is simply 0.
     is_level &= (estimate.headroom >= TINY) | (problem.sign >= 0)
-    return np.count_nonzero(is_level) >= tuning.PLATEAU_STATES
+    labels = strong_components(rows, problem.decided | ~is_level).labels
+    return bool(np.bincount(labels + 1)[1:].max(initial=0) >= tuning.PLATEAU_STATES)
 
 
 def perturbed_optimum(

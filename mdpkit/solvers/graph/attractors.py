@@ -12,6 +12,9 @@ from mdpkit.solvers.operators.base import Operator
 from mdpkit.solvers.operators.flat import FlatOperator
 from mdpkit.solvers.problem import Problem
 
+_FINE = 1e6
+"""Mean distances are compared in whole multiples of one over this."""
+
 
 class Attractor(NamedTuple):
     """The states in the order found; and by state, its distance or `NEVER`, and its first pair."""
@@ -104,10 +107,11 @@ def attractor_strategy(operator: Operator, targets: Mask, usable: Mask) -> Ints:
         return operator.first(usable)
     far = levels[order[-1]] + 1
     # Rounded, so that pairs whose mean distances are equal but for rounding tie.
-    means = operator.expect(-1.0 * np.minimum(levels, far)).round(6)
+    means = operator.expect(-_FINE * np.minimum(levels, far))
+    np.rint(means, out=means)
     means[~usable] = -np.inf
     best, policy = operator.best(means)
-    return np.where((levels > 0) & (levels < far) & (-best >= levels), via, policy)
+    return np.where((levels > 0) & (levels < far) & (-best >= _FINE * levels), via, policy)
 
 
 def make_proper(problem: Problem, policy: Ints) -> Ints:

@@ -52,6 +52,9 @@ class _Sweeper:
         self.problem, self.job, self.sweeps, self.has_sources = problem, job, sweeps, sources.any()
         budget = tuning.SWEEPS_WITH_SOURCES if self.has_sources else tuning.SWEEPS_WITHOUT_SOURCES
         self.patience = budget // sweeps if sweeps else tuning.HOPELESS_BACKUPS // 5
+        if problem.is_nearly_undiscounted:
+            # No number of sweeps would do. The order is still of use to the incomplete LU.
+            self.patience = 1
         self.compiled = compiled = rows.is_large or rows.size > tuning.INTERPRETED_SWEEP_SIZE
         self.order, self.components = sweep_order(problem, sources)
         lanes, self.packed, self.reaches = _pack(problem, self.order)
@@ -150,7 +153,7 @@ class _Sweeper:
     def _trial_rounds(self, reach: int) -> int:
         """Return the rounds before their rate is judged: about what a few LUs would cost."""
         problem, rounds = self.problem, max(tuning.TRIAL_ROUNDS, self.patience // 50)
-        if problem.has_plateaus:
+        if problem.has_plateaus or problem.is_nearly_undiscounted:
             return self.patience
         if not problem.terminal_values.any() or self.allowance[3]:
             return rounds

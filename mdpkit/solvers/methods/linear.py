@@ -171,7 +171,7 @@ def _deflated(chain: Problem, system: Any) -> Any:
 
     A term of rank one moves that eigenvalue to about 1, and the constant is added afterwards.
     """
-    if chain.is_absorbing or chain.discount <= tuning.PERIODIC_DISCOUNT:
+    if not chain.is_nearly_undiscounted:
         return system
     ones = system.into(np.ones(chain.n_states))
     ones /= (size := ones.mean())

@@ -132,7 +132,7 @@ class _Iteration:
 
     def _damp(self) -> None:
         """Take half a step, which is Schweitzer's aperiodicity transformation."""
-        if self.problem.discount > tuning.PERIODIC_DISCOUNT and not self.problem.is_absorbing:
+        if self.problem.is_nearly_undiscounted:
             self.values += self.previous
             self.values /= 2
 

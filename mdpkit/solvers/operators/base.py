@@ -134,6 +134,8 @@ class Operator(ABC):
 
     def by_pair(self, by_state: T) -> T:
         """Return each state's entry, for each of its pairs."""
+        if self.n_pairs >= 8 * self.n_states:
+            return cast(T, by_state.repeat(self.offsets[1:] - self.offsets[:-1]))
         return cast(T, by_state.take(self.owners))
 
     def states_of(self, pairs: Mask) -> Mask:
