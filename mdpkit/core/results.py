@@ -212,6 +212,7 @@ class Solution(Evaluation):
     Attributes:
         policy: (n_states,) the number of an action within each state. Under constraints or logit
             choice the optimum is `probabilities`, and this is the likeliest action.
+        mixture: (n_pairs,) the probabilities of a constrained optimum, and else None.
         prices: The Lagrange multiplier of each constrained amount, by name.
     """
 

@@ -208,6 +208,10 @@ class _Search:
         return self._add(self._price(weight, prices, tol))
 
     def _price(self, weight: float, prices: Floats, tol: float) -> _Column:
+        """Return the best policy for `weight * reward - prices @ amounts`: the pricing problem.
+
+        With the weight 1, its optimum also lowers `self.upper`, by weak duality.
+        """
         factors = np.append(weight, -prices)
         rewards = np.einsum("k,kp->p", factors, self.rows)
         noise = len(factors) * EPSILON * np.einsum("k,kp->p", np.abs(factors), np.abs(self.rows))

@@ -6,21 +6,22 @@ in proportion to the visits between two returns to one state, whatever the perio
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from mdpkit.core.factored import FactoredTransitions
 from mdpkit.core.mdp import MDP
+from mdpkit.core.paths import reachable
 from mdpkit.core.policy import Policy
 from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import meanwhile
 from mdpkit.solvers.durations import Uniformization, lazy
 from mdpkit.solvers.graph.attractors import reaching
 from mdpkit.solvers.graph.components import staying_within, strong_components
-from mdpkit.solvers.methods.visits import Equations, visits_by_elimination
+from mdpkit.solvers.methods.visits import expected_steps, expected_visits, visits_by_elimination
 from mdpkit.solvers.operators.base import NeedsFlat
 from mdpkit.solvers.operators.flat import FlatOperator
 from mdpkit.solvers.posing import operator_of
@@ -154,12 +155,18 @@ class Chain:
             stops[homes] = True
             pinned, guess = np.zeros((2, len(stops)))
             pinned[homes], guess[states] = 1.0, weights[states] / weights[homes][classes]
-            (visits, error), _ = self._solve(stops, self.push(pinned), guess)
+            (visits, error), _ = self._solve(stops, self.push(pinned), guess, is_transient=False)
             weights = np.nan_to_num(visits + pinned, nan=0.0)
         return Mass(visits + pinned, error / np.bincount(classes, weights[states]).min())
 
     def _solve(
-        self, stops: Mask, inflow: Floats, guess: Floats, discount: float = 1.0
+        self,
+        stops: Mask,
+        inflow: Floats,
+        guess: Floats,
+        discount: float = 1.0,
+        *,
+        is_transient: bool = True,
     ) -> tuple[Mass, float]:
         """Return the visits before `stops`, and a bound on the error in where the chain stops."""
         zeros = np.zeros(len(stops))
@@ -168,9 +175,11 @@ class Chain:
         chain = Problem(self._operator, zeros, discount, stops, zeros, 1)
         if self._eliminate:
             return Mass(visits_by_elimination(chain, inflow), 0.0), 0.0
-        equations = Equations(chain, self.push)
-        visits, residuals = equations.visits(inflow, guess)
-        error = np.sum(residuals * equations.steps()) if self._check else 0.0
+        by_sweeps = is_transient and chain.is_flat and chain.operator.is_large and self._ends.any()
+        steps = partial(expected_steps, chain, by_sweeps=by_sweeps)
+        get_steps = meanwhile(chain.operator.size * chain.is_flat * self._check, steps)
+        visits, residuals = expected_visits(chain, self.push, inflow, guess, by_sweeps=by_sweeps)
+        error = np.sum(residuals * get_steps()) if self._check else 0.0
         return Mass(visits, float(error)), float(residuals.sum())
 
     def _smoothed(self, mass: Floats) -> Floats:
@@ -186,7 +195,7 @@ class Chain:
         if states.all():
             return states
         if isinstance(rows := self._operator, FlatOperator):
-            return _searched(rows, states, self._ends)
+            return reachable(rows.indptr, rows.indices, np.flatnonzero(states), self._ends)
         found, front = states.copy(), states
         while front.any():
             front = self._rows.successors((front & ~self._ends)[self._owners]) & ~found
@@ -214,16 +223,3 @@ class Chain:
                 if not candidates.any():
                     break
         raise NeedsFlat("a chain with several recurrent classes")
-
-
-def _searched(rows: FlatOperator, sources: Mask, ends: Mask) -> Mask:
-    """Search forwards from one more state, which leads to all the sources."""
-    from scipy.sparse.csgraph import breadth_first_order
-
-    n, lengths = rows.n_states, np.diff(rows.indptr)
-    targets = np.append(rows.indices[(~ends).repeat(lengths)], np.flatnonzero(sources))
-    indptr = np.concatenate([[0], (lengths * ~ends).cumsum(), [len(targets)]])
-    graph = sp.csr_array((np.ones(len(targets)), targets, indptr), (n + 1, n + 1))
-    found = np.zeros(n + 1, bool)
-    found[breadth_first_order(graph, n, return_predecessors=False)] = True
-    return found[:n]

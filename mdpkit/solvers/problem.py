@@ -196,6 +196,13 @@ class Problem:
             return self
         return self.taking(policy, np.arange(self.n_states + 1, dtype=np.int32))
 
+    def chain(self, policy: Ints) -> Problem:
+        """Return `following` with only what a method reads. The certificate must not use it."""
+        if self.operator.is_chain:
+            return self
+        chain = self.with_rewards(self.rewards.take(policy))
+        return replace(chain, operator=self.operator.chain(policy), origins=None)
+
     def keeping(self, usable: Mask) -> tuple[Problem, Ints]:
         """Return the problem with only the usable pairs, and the old number of each new pair.
 

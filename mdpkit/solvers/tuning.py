@@ -26,6 +26,9 @@ TIE_STATES = 2_000
 MANY_ACTIONS = 32
 """With this many actions a state, backups are the cost, and policy iteration needs the fewest."""
 
+COSTLY_ACTIONS = 500
+"""With this many, a backup costs more than an exact evaluation, so none is left rough."""
+
 
 def is_large(n_pairs: int, size: int) -> bool:
     """Whether kernels repay loading numba. A few long rows gain little over SciPy's product."""

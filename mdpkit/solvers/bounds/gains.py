@@ -148,7 +148,9 @@ def _in_doubles(
         size = sizes[sizes > TINY].min(initial=1.0) if problem.sign else sizes.max()
 
 
-def _relative_iteration(problem: Problem, components: EndComponents, job: Job, is_rough: bool) -> Iterator[Gains]:
+def _relative_iteration(
+    problem: Problem, components: EndComponents, job: Job, is_rough: bool
+) -> Iterator[Gains]:
     """Yield the gains after each round of modified policy iteration, for as long as they narrow.
 
     Under a discount, the methods could not tell that components have converged to different gains.

@@ -12,7 +12,7 @@ import numpy as np
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import SIX_DIGITS, Tolerance
-from mdpkit.solvers.certificate.residuals import residuals
+from mdpkit.solvers.certificate.residuals import pair_ceilings, residuals
 from mdpkit.solvers.certificate.rounding import UNDERFLOW
 from mdpkit.solvers.graph.attractors import make_proper, quickest_greedy
 from mdpkit.solvers.job import Job
@@ -145,10 +145,9 @@ def lyapunov_weights(estimate: ValueEstimate, room: Floats, at_ceiling: Mask, jo
     """
     problem, values, policy = estimate.problem, estimate.values, estimate.policy
     room = np.maximum(room, estimate.residual)
-    found, errors = residuals(problem, values)
-    rewards = (found + errors).astype(float, copy=False)
+    rewards = pair_ceilings(problem, values, None, 1).astype(float, copy=False)
     rewards[policy] = estimate.residual
-    rewards += 2 * problem.operator.by_pair(room)
+    rewards += problem.operator.by_pair(2 * room)
     is_rival = rewards > -estimate.widest(job.tol)
     if is_clipped := bool(at_ceiling.any()):
         # Where the upper bound is going to be clipped, only the policy's own pair needs a drift.

@@ -147,7 +147,10 @@ class Search:
     def _estimate(
         self, iterate: MethodResult, tolerance: Tolerance
     ) -> tuple[ValueEstimate, Tolerance]:
-        """Choose the policy. A small problem gets exact values, and the first of tied actions."""
+        """Return the values with a policy, and the residual tolerance that they now meet.
+
+        A small problem gets exact values, and the first of tied actions.
+        """
         problem, job, values = self.problem, self.job, iterate.values
         if job.n_states > tuning.TIE_STATES:
             policy = problem.greedy(values)[1] if iterate.policy is None else iterate.policy

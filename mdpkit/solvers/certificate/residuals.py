@@ -27,6 +27,9 @@ from mdpkit.solvers.problem import Problem, Reals
 
 _NO_ERRORS = np.zeros(0)
 
+_SHORT_PRODUCT = 200_000
+"""A product of up to this many terms takes less time than picking out a policy's rows."""
+
 
 def residuals(
     problem: Problem, values: Reals, pairs: Ints | None = None, sign: int = 1
@@ -111,7 +114,8 @@ def _by_products(
     problem: Problem, values: Floats, pairs: Ints | None, sign: int
 ) -> tuple[Floats, Floats]:
     chosen, operator = slice(None) if pairs is None else pairs, problem.operator
-    if pairs is not None and not operator.is_chain and _is_policy(operator.offsets, pairs):
+    is_long = operator.size > _SHORT_PRODUCT and not operator.is_chain
+    if is_long and pairs is not None and _is_policy(operator.offsets, pairs):
         return _by_products(problem.following(pairs), values, None, sign)
     centred, own, size = _centred(problem, values)
     found = operator.expect(problem.discount * centred)[chosen]

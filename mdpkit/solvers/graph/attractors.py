@@ -129,6 +129,7 @@ def make_proper(problem: Problem, policy: Ints) -> Ints:
 def quickest_greedy(problem: Problem, values: Floats, slack: Floats) -> Ints:
     """Return a greedy policy that breaks ties, of up to `slack`, towards the decided states."""
     operator = problem.operator
-    q = problem.rewards + operator.expect(values)
+    q = operator.expect(values)
+    q += problem.rewards
     ties = q >= operator.by_pair(operator.best(q)[0] - slack)
     return attractor_strategy(operator, problem.decided, ties & problem.open_pairs)

@@ -1,7 +1,7 @@
 """The iterative methods. A method promises nothing: the certificate judges what comes of it.
 
 Each takes a problem, values to start from (or None), the residual tolerance and the job, and
-returns an `MethodResult`. Policy iteration finishes what another method cannot.
+returns a `MethodResult`. Policy iteration finishes what another method cannot.
 """
 
 from collections.abc import Callable
@@ -36,7 +36,8 @@ def auto(problem: Problem, values: Floats | None, tolerance: Tolerance, job: Job
     is_small = not operator.is_large and problem.n_undecided <= tuning.DENSE_STATES
     is_small |= problem.n_states <= tuning.KRYLOV_STATES and chain_size <= tuning.TINY_SIZE
     # Without absorption, span bounds end the iteration as soon as the chain has mixed.
-    if not problem.is_flat or not (problem.is_absorbing or is_small):
+    may_mix = problem.is_flat and not (problem.is_absorbing or is_small)
+    if may_mix or not operator.has_flat_chains:
         iterate = while_mixing(
             problem, values, tolerance, job, probing=problem.is_flat and not may_order
         )

@@ -41,7 +41,10 @@ def accelerated_gauss_seidel(
 
 
 class _Sweeper:
-    """States go by their place in the order. `patience` is the rounds that a component may take."""
+    """One run of Gauss-Seidel, over a copy of the rows that is packed in the order of the sweeps.
+
+    States go by their place in that order. `patience` is the rounds that a component may take.
+    """
 
     def __init__(
         self, problem: Problem, start: Floats | None, tolerance: Tolerance, job: Job, *, sweeps: int
@@ -88,7 +91,10 @@ class _Sweeper:
         return result._replace(policy=policy, lyapunov=self._lyapunov)
 
     def _lyapunov(self) -> Floats | None:
-        """Return what the values gain if each step earns a bonus of a few times the tolerance."""
+        """Return what the values gain if each step earns a bonus of a few times the tolerance.
+
+        That is a Lyapunov function, or None if the sweeps stall. It overwrites `self.values`.
+        """
         plain, (floors, relative, rounding, _) = self.values.copy(), self.allowance
         self.allowance = 4 * floors, 4 * relative, 4 * rounding, 2.0
         self.job, self.guessed = self.job.auxiliary("proving the bound"), len(plain)
@@ -185,7 +191,10 @@ class _Sweeper:
         return True
 
     def _sweep(self, blocks: Ints, rounds: tuple[int, int]) -> tuple[int, int, float]:
-        """Return the blocks solved, the first state that still moves, and the largest residual."""
+        """Run the rounds `range(*rounds)` on each block `blocks[i]:blocks[i + 1]` of the order.
+
+        Return the blocks solved, the first state that still moves, and the largest residual.
+        """
         plan = self.allowance, blocks, rounds, self.sweeps, self.extrapolates, tuning.CALL_BUDGET
         work = len(self.packed[3]) * int(blocks[1] - blocks[0]) // len(self.values)
         solved, improved, moving, worst = interruptible(work, self._run_sweeps, *plan)

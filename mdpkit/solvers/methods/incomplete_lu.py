@@ -77,7 +77,8 @@ def _factor(
                 upper[1][above], upper[2][above] = other, probability
                 above += 1
                 upper_sum += probability
-        pivot = max(diagonal - fill, 1e-6 * diagonal)
+        # A transposed chain's rows can sum to more than 1, and then lumping would overshoot.
+        pivot = max(diagonal - fill, 1e-6 * diagonal, min(upper_sum, diagonal))
         for place in range(lower[0][state], below):
             lower[2][place] /= pivot
         for place in range(upper[0][state], above):

@@ -33,23 +33,25 @@ class LinearSolver:
     """Solves one chain after another. Each time that iteration fails, it waits longer to retry."""
 
     job: Job
+    problem: Problem
     was_direct: bool = False
     products: int = 0
     """About how many products with its chain the last solve has cost."""
-    _lu_rounds: int | None = None
+    _lu_rounds: int = 0
     _failures: int = 0
     _wait: int = 0
 
-    def may_iterate(self, problem: Problem) -> bool:
-        if not problem.is_flat:
-            return True
-        few = tuning.DENSE_STATES // 2 if problem.operator.is_large else tuning.KRYLOV_STATES
-        return problem.n_undecided > few and self.job.iterates is None
+    @property
+    def may_iterate(self) -> bool:
+        problem = self.problem
+        few = tuning.KRYLOV_STATES if problem.is_flat and not problem.operator.is_large else 100
+        is_free = problem.n_undecided > few and self.job.iterates is None
+        return is_free or not problem.operator.has_flat_chains
 
     def solve(self, chain: Problem, start: Floats, tolerance: Tolerance, forcing: float) -> Floats:
         """Return values with residuals within `forcing` times `tolerance`, or as near as can be."""
         values, self._wait, self.products = None, self._wait - 1, 0
-        may_iterate, rounds = self.may_iterate(chain), cache(partial(rounds_worth_an_lu, chain))
+        may_iterate, rounds = self.may_iterate, cache(partial(rounds_worth_an_lu, chain))
         if may_iterate and self._wait < 0:
             values = self._iterate(chain, start, tolerance, forcing, rounds)
             if values is None:
@@ -57,7 +59,7 @@ class LinearSolver:
                 self._wait = 2**self._failures - 1
         self.was_direct = values is None
         if self.was_direct and may_iterate:
-            self._lu_rounds = self._lu_rounds or rounds()
+            self._lu_rounds = self._lu_rounds or min(rounds(), tuning.LOOKAHEAD)
             self.products += 8 * self._lu_rounds + 30
         return solve_directly(chain) if values is None else values
 

@@ -10,7 +10,6 @@ from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.graph.attractors import attractor_strategy, make_proper, quickest_greedy
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.chains import Chains
 from mdpkit.solvers.methods.iterate import MethodResult
 from mdpkit.solvers.methods.linear import LinearSolver, Singular
 from mdpkit.solvers.methods.ordering import better_ends, value_sources
@@ -34,16 +33,18 @@ def policy_iteration(
     if values is not None and not np.isfinite(values).all():
         values = None
     policy = make_proper(problem, _first_policy(problem, values, tolerance, job))
-    solver, chains = LinearSolver(job), Chains(problem)
-    is_wary = solver.may_iterate(problem) and problem.may_be_nearly_improper
+    solver = LinearSolver(job, problem)
+    is_wary = solver.may_iterate and problem.may_be_nearly_improper
     forcing = _first_forcing(problem, values, tolerance) if is_wary else _ANY
+    if problem.is_flat and problem.operator.n_pairs >= tuning.COSTLY_ACTIONS * problem.n_states:
+        forcing = 0.5
     values = problem.terminal_values.copy() if values is None else values
     best, greedy = np.empty_like(values), policy.copy()
     was_close, improver = False, _Improver(problem, solver, tolerance, job)
     while True:
         job.spend(1, values)
         # Evaluate the policy.
-        previous, chain = values, chains.of(policy)
+        previous, chain = values, problem.chain(policy)
         if is_regularized := is_wary and forcing >= 1:
             chain = _regularized(chain, values, tolerance, forcing)
         try:
@@ -122,7 +123,7 @@ class _Improver:
         heading = attractor_strategy(problem.operator, is_best, problem.open_pairs)
         heading = make_proper(problem, np.where(is_best, policy, heading))
         try:
-            rival = self.solver.solve(problem.following(heading), values, self.tolerance, forcing)
+            rival = self.solver.solve(problem.chain(heading), values, self.tolerance, forcing)
         except Singular:
             return policy
         return np.where(rival > values + forcing * self.tolerance.at(values), heading, policy)

@@ -8,7 +8,6 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.methods.chains import Chains
 from mdpkit.solvers.methods.iterate import Convergence, MethodResult
 from mdpkit.solvers.methods.propagation import propagate
 from mdpkit.solvers.operators.base import Extremes
@@ -75,7 +74,7 @@ class _Iteration:
 
     def run(self, sweeps: int, is_hopeless: Callable[[Convergence], bool]) -> MethodResult:
         """Alternate a backup with up to `sweeps` sweeps over its policy's rows."""
-        run, chains = Convergence(), Chains(self.problem) if sweeps else None
+        run, chain = Convergence(), None
         while True:
             self.job.spend(1, self.values, run.done)
             before = self.policy.copy() if sweeps else None
@@ -88,7 +87,7 @@ class _Iteration:
             if np.isnan(factor) or is_hopeless(run):
                 return MethodResult(self.values, converged=False)
             self._damp()
-            if chains:
+            if sweeps:
                 switched = np.count_nonzero(changed := before != self.policy) / len(self.policy)
                 is_narrow = self.problem.is_flat and 0 < switched <= tuning.NARROW_SHARE
                 if is_narrow and run.rounds_left > tuning.SLOW_ROUNDS:
@@ -97,7 +96,8 @@ class _Iteration:
                         self.problem, self.values, self.policy, np.flatnonzero(changed), least
                     )
                 goal = max(factor * min(tuning.FORCING, switched if run.rounds > 1 else 1), 0.5)
-                if not self._evaluate(chains.of(self.policy), sweeps, goal):
+                chain = self.problem.chain(self.policy) if switched or not chain else chain
+                if not self._evaluate(chain, sweeps, goal):
                     return MethodResult(self.values, converged=False)
 
     def _backup(self, problem: Problem) -> Extremes:

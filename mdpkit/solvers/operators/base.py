@@ -90,6 +90,15 @@ class Operator(ABC):
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         """Return the operator of just these pairs, grouped into states by `offsets`."""
 
+    def chain(self, policy: Ints) -> Operator:
+        """Return the policy's chain in the form that suits a method, however that rounds."""
+        return self.restrict(policy, np.arange(len(policy) + 1, dtype=np.int32))
+
+    @property
+    def has_flat_chains(self) -> bool:
+        """Whether `chain` gives a flat operator."""
+        return False
+
     @abstractmethod
     def mix(self, probabilities: Floats) -> Operator:
         """Return the chain in which each state takes its pairs with these probabilities."""

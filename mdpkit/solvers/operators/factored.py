@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from mdpkit.core.products import best_pairs, repays_kernel
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.transitions import Transitions
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.operators.base import Extremes, NeedsFlat, Operator, T
+from mdpkit.solvers import tuning
+from mdpkit.solvers.operators.base import Extremes, NeedsFlat, Operator
+from mdpkit.solvers.operators.flat import FlatOperator
 
 
 class ProductOperator(Operator):
@@ -62,6 +65,35 @@ class FactoredOperator(TransitionsOperator):
             self._last[:] = pairs.copy(), self.transitions.restrict(pairs)
         return FactoredOperator(offsets, self.is_large, self._last[1])
 
+    def chain(self, policy: Ints) -> Operator:
+        if self._shared is None:
+            return super().chain(policy)
+        rows, numbers = self._shared
+        return rows.chain(numbers.take(policy))
+
+    @property
+    def has_flat_chains(self) -> bool:
+        return self._shared is not None
+
+    @cached_property
+    def _shared(self) -> tuple[FlatOperator, Ints] | None:
+        """The afterstates' rows and each pair's number among them, if they are few and short."""
+        stages = self.transitions
+        if not isinstance(stages, FactoredTransitions) or self.n_states > tuning.TIE_STATES:
+            return None
+        count, size = stages._starts[-1], stages.flat_size
+        if count * size > tuning.INTERPRETED_SIZE * self.n_pairs:
+            return None
+        matrix = replace(stages, afterstates=np.arange(count, dtype=np.int32)).tocsr()
+        rows = FlatOperator(
+            np.array([0, count]),
+            tuning.is_large(self.n_pairs, size),
+            matrix.indptr,
+            matrix.indices,
+            matrix.data,
+        )
+        return rows, stages.afterstates
+
     def backup(
         self,
         rewards: Floats,
@@ -85,9 +117,6 @@ class FactoredOperator(TransitionsOperator):
 
     def best(self, scores: Floats) -> tuple[Floats, Ints]:
         return Operator.best(replace(self, is_large=repays_kernel(self.n_pairs)), scores)
-
-    def by_pair(self, by_state: T) -> T:
-        return cast(T, by_state.repeat(np.diff(self.offsets)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,10 @@ class FlatOperator(Operator):
         return 3 * EPSILON * self.longest
 
     @property
+    def has_flat_chains(self) -> bool:
+        return True
+
+    @property
     def arrays(self) -> Arrays:
         return self.offsets, self.indptr, self.indices, self.data
 
@@ -120,8 +124,7 @@ class FlatOperator(Operator):
         if self.is_large:
             from mdpkit.solvers.operators import kernels
 
-            indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
-            kernels.copy_rows(self, pairs, indptr[:-1], indptr[1:], indices, data)
+            indices, data = kernels.copy_rows(self, pairs, indptr)
         else:
             entries = members(self.indptr, pairs)
             indices, data = self.indices.take(entries), self.data.take(entries)

@@ -34,13 +34,13 @@ def _arrays(operator: Any) -> Arrays:
     return offsets.view(np.uint32), indptr.view(np.uint32), indices.view(np.uint32), data
 
 
-def copy_rows(
-    operator: Any, pairs: Ints, starts: Ints, stops: Ints, indices: Ints, data: Floats
-) -> None:
-    """Copy the row of `pairs[i]` to `starts[i]:stops[i]`, padded with entries of probability 0."""
-    places = _unsigned(pairs), _unsigned(starts), _unsigned(stops)
+def copy_rows(operator: Any, pairs: Ints, indptr: Ints) -> tuple[Ints, Floats]:
+    """Return the `indices` and `data` of the rows of `pairs`, which `indptr` delimits."""
+    indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+    places = _unsigned(pairs), _unsigned(indptr)
     task = partial(_copy_rows, _arrays(operator), *places, indices.view(np.uint32), data)
     operator.over_pairs(task, len(pairs))
+    return indices, data
 
 
 @kernel
@@ -48,7 +48,6 @@ def _copy_rows(
     rows: Arrays,
     pairs: Ints,
     starts: Ints,
-    stops: Ints,
     new_indices: Ints,
     new_data: Floats,
     first: int,
@@ -64,8 +63,6 @@ def _copy_rows(
         for entry in range(indptr[pairs[row]], indptr[pairs[row] + 1]):
             new_indices[place], new_data[place] = indices[entry], data[entry]
             place += _ONE
-        for padding in range(place, np.uint64(stops[row])):
-            new_indices[padding], new_data[padding] = new_indices[starts[row]], 0.0
 
 
 def best(scores: Floats, offsets: Ints) -> tuple[Floats, Ints]:

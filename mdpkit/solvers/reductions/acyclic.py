@@ -37,9 +37,16 @@ def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Step]:
 
     def lift(bounds: Bounds) -> Bounds:
         job.using("backward induction")
-        arrays = bounds.values.copy(), round_down(bounds.lower).copy(), round_up(bounds.upper).copy()
+        arrays = (
+            bounds.values.copy(),
+            round_down(bounds.lower).copy(),
+            round_up(bounds.upper).copy(),
+        )
         errors = np.zeros(0) if problem.reward_errors is None else problem.reward_errors
-        model, policy = (*rows.arrays, problem.rewards, errors, problem.discount), bounds.policy.copy()
+        model, policy = (
+            (*rows.arrays, problem.rewards, errors, problem.discount),
+            bounds.policy.copy(),
+        )
         margins = EPSILON + problem.probability_error, 4 * UNDERFLOW
         rows.run(_induct, model, margins, order, arrays, policy)
         values, lower, upper = arrays
