@@ -33,7 +33,7 @@ from mdpkit.cli.solution_text import solution_fields
 from mdpkit.core.factored import FactoredTransitions
 from mdpkit.core.rows import owners
 from mdpkit.solvers.amounts import Occupation
-from mdpkit.solvers.certificate.logit import logit_error
+from mdpkit.solvers.certificate.contraction import logit_error
 from mdpkit.solvers.posing import pose
 from tests.language import forms
 from tests.solvers import oracle

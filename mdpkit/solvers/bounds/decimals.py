@@ -6,7 +6,6 @@ equations are solved by an elimination that never subtracts, in ever more digits
 
 from __future__ import annotations
 
-import decimal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import numpy as np
 
 from mdpkit.core.types import Ints
 from mdpkit.solvers.certificate.residuals import residuals
-from mdpkit.solvers.certificate.rounding import convert
+from mdpkit.solvers.certificate.rounding import convert, in_digits
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.elimination import Elimination
 from mdpkit.solvers.methods.linear import Singular, elimination_cost
@@ -86,9 +85,8 @@ def _in_ever_more_digits(
     with suppress(_Spent):
         while True:
             budget.digits *= 2
-            context = decimal.Context(budget.digits, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
             with suppress(_TooFewDigits, Singular):
-                with decimal.localcontext(context):
+                with in_digits(budget.digits):
                     result = attempt(budget)
                 yield result
 

@@ -168,12 +168,10 @@ def clipped(problem: Problem, bounds: Bounds) -> Bounds:
     exactly need their neighbours' bounds to end there too.
     """
     floor, ceiling = _payoff_limits(problem)
-
-    def clip(array: Reals) -> Reals:
-        is_within = (floor == -np.inf or floor <= array.min()) and array.max() <= ceiling
-        return array if is_within else array.clip(floor, ceiling)
-
-    return bounds if (floor, ceiling) == (-np.inf, np.inf) else bounds.map(clip, bounds.policy)
+    is_above = floor == -np.inf or floor <= bounds.lower.min()
+    if is_above and (ceiling == np.inf or bounds.upper.max() <= ceiling):
+        return bounds
+    return bounds.map(lambda array: array.clip(floor, ceiling), bounds.policy)
 
 
 def _payoff_limits(problem: Problem) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from mdpkit.core.types import Floats
 from mdpkit.solvers import accuracy, tuning
 from mdpkit.solvers.accuracy import EXACT, Tolerance
 from mdpkit.solvers.bounds import decimals, lyapunov, plateaus
-from mdpkit.solvers.bounds.dense import dense_bounds
 from mdpkit.solvers.bounds.lyapunov import ValueEstimate
 from mdpkit.solvers.certificate.checks import Rejected, check_sums
 from mdpkit.solvers.certificate.residuals import residuals
@@ -73,7 +72,6 @@ class Search:
             values = problem.terminal_values
             yield Bounds(values, values, values, problem.first_policy())
             return
-        yield from filter(partial(self._is, accuracy.meets_aim), dense_bounds(problem, self.job))
         yield from self._in_doubles()
         yield from self._release(accuracy.has_relative_accuracy)
         if problem.is_flat and any(self._is(accuracy.is_acceptable, b) for _, b in self._held):

@@ -6,5 +6,5 @@
 | `residuals` | Bellman residuals, each with a bound on its rounding error |
 | `checks` | the inequalities that bounds on a sum or on a gain must meet |
 | `induction` | the error of backward induction, which is its own proof |
-| `logit` | the error of values under logit choice |
+| `contraction` | the error of a tiny discounted problem's values, and of those under logit choice |
 """

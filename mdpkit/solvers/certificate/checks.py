@@ -23,7 +23,7 @@ import numpy as np
 
 from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.certificate.residuals import ceilings, pair_ceilings, residuals
+from mdpkit.solvers.certificate.residuals import ceilings, is_policy, pair_ceilings, residuals
 from mdpkit.solvers.certificate.rounding import BIAS_ROUNDING, round_down, round_up
 from mdpkit.solvers.problem import Bounds, Problem, Reals
 
@@ -113,9 +113,8 @@ class _Side:
 
 
 def _sides(problem: Problem, bounds: Bounds) -> tuple[_Side, _Side]:
-    offsets, policy = problem.operator.offsets, bounds.policy
-    is_own = (offsets[:-1] <= policy) & (policy < offsets[1:])
-    _require(is_own.all(), "the policy takes another state's action")
+    policy = bounds.policy
+    _require(is_policy(problem.operator.offsets, policy), "the policy takes another state's action")
     return _Side(bounds.upper, 1, None), _Side(bounds.lower, -1, policy)
 
 

@@ -46,7 +46,7 @@ def residuals(
     rows = problem.rows
     if pairs is None:
         pairs, states = np.arange(rows.n_pairs, dtype=np.int32), rows.owners
-    elif _is_policy(rows.offsets, pairs):
+    elif is_policy(rows.offsets, pairs):
         states = np.arange(rows.n_states, dtype=np.int32)
     else:
         states = rows.owners.take(pairs)
@@ -115,7 +115,7 @@ def _by_products(
 ) -> tuple[Floats, Floats]:
     chosen, operator = slice(None) if pairs is None else pairs, problem.operator
     is_long = operator.size > _SHORT_PRODUCT and not operator.is_chain
-    if is_long and pairs is not None and _is_policy(operator.offsets, pairs):
+    if is_long and pairs is not None and is_policy(operator.offsets, pairs):
         return _by_products(problem.following(pairs), values, None, sign)
     centred, own, size = _centred(problem, values)
     found = operator.expect(problem.discount * centred)[chosen]
@@ -159,7 +159,8 @@ def _backup_errors(problem: Problem, backups: Floats, size: float) -> Floats:
     return errors
 
 
-def _is_policy(offsets: Ints, pairs: Ints) -> bool:
+def is_policy(offsets: Ints, pairs: Ints) -> bool:
+    """Return whether `pairs` has one pair of each state, in their order."""
     return len(pairs) == len(offsets) - 1 and bool(
         ((offsets[:-1] <= pairs) & (pairs < offsets[1:])).all()
     )

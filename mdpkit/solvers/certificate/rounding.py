@@ -8,7 +8,7 @@ which also covers the terms of second order and the rounding of the bounds thems
 
 import decimal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -47,16 +47,18 @@ def backup_rounding(problem: Problem) -> float:
     return problem.operator.rounding + problem.probability_error + 3 * EPSILON
 
 
+def precision_of(values: Reals) -> AbstractContextManager[Any]:
+    """Return a context that computes in the precision of `values`, and gives its unit."""
+    if values.dtype == object:
+        return in_digits(max(30, *(len(x.as_tuple().digits) for x in convert(values, values))))
+    return nullcontext(EPSILON if values.dtype == float else np.finfo(values.dtype).eps)
+
+
 @contextmanager
-def precision_of(values: Reals) -> Iterator[Any]:
-    """Compute in the precision of `values`, and yield its unit."""
-    if values.dtype != object:
-        yield np.finfo(values.dtype).eps
-        return
-    digits = max(30, *(len(value.as_tuple().digits) for value in convert(values, values)))
-    with decimal.localcontext(
-        decimal.Context(digits, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
-    ):
+def in_digits(digits: int) -> Iterator[Decimal]:
+    """Compute with decimals of so many digits, which never underflow, and yield their unit."""
+    context = decimal.Context(digits, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+    with decimal.localcontext(context):
         yield Decimal(10) ** (1 - digits)
 
 

@@ -14,8 +14,8 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.core.workers import Stopped, time_limited
 from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS, UNCERTIFIED
+from mdpkit.solvers.certificate.contraction import LogitInduction
 from mdpkit.solvers.certificate.induction import Induction, StageValues
-from mdpkit.solvers.certificate.logit import LogitInduction
 from mdpkit.solvers.certificate.rounding import shifted
 from mdpkit.solvers.job import Job, Unproven
 from mdpkit.solvers.objectives.answer import Answer

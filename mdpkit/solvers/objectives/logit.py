@@ -12,7 +12,7 @@ from mdpkit.core.logit import soft_maximum
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.solvers.accuracy import UNCERTIFIED, Tolerance, is_acceptable
-from mdpkit.solvers.certificate.logit import logit_error, soft_rounding
+from mdpkit.solvers.certificate.contraction import logit_error, soft_rounding
 from mdpkit.solvers.certificate.residuals import residuals
 from mdpkit.solvers.job import Job, Unproven
 from mdpkit.solvers.methods import improve

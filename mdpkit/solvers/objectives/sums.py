@@ -7,13 +7,18 @@ reduction has to be trusted, they are checked on the problem that it leaves.
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from mdpkit.core.workers import Stopped, time_limited
-from mdpkit.solvers.accuracy import UNCERTIFIED, is_acceptable
+from mdpkit.solvers import tuning
+from mdpkit.solvers.accuracy import UNCERTIFIED, is_acceptable, meets_aim
 from mdpkit.solvers.bounds.search import Search, bounds_so_far, proven
+from mdpkit.solvers.certificate.contraction import plain_error
 from mdpkit.solvers.certificate.rounding import errors_of
 from mdpkit.solvers.cycles.classification import remove_cycles
 from mdpkit.solvers.cycles.shaping import remove_potential
 from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.methods.dense import dense_policy_iteration
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.acyclic import acyclic_prefix
@@ -35,7 +40,15 @@ TOTAL: list[Reduction] = [
 
 def solve_discounted(problem: Problem, job: Job) -> Answer:
     """Return the optimal expected discounted sum."""
-    return solve_by(DISCOUNTED if problem.discount < 1 else TOTAL, problem, job)
+    if problem.discount == 1:
+        return solve_by(TOTAL, problem, job)
+    is_tiny = problem.n_states * problem.operator.n_pairs <= tuning.TINY_SIZE
+    if is_tiny and problem.is_flat and job.method == "auto":
+        values, policy = dense_policy_iteration(problem, job)
+        errors = np.where(problem.decided, 0.0, plain_error(problem, values, policy))
+        if meets_aim(problem, values, errors, job.tol):
+            return Answer(values, errors, policy)
+    return solve_by(DISCOUNTED, problem, job)
 
 
 def solve_by(reductions: Sequence[Reduction], problem: Problem, job: Job) -> Answer:
