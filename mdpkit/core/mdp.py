@@ -81,6 +81,8 @@ class MDP(Displayable):
         check_objective(self.objective)
         object.__setattr__(self, "objective", self.objective.for_states(self.n_states))
         freeze(self.rewards, self.reward_errors, self.offsets, self.terminal, self.start)
+        if isinstance(self.durations, list | tuple | np.ndarray):
+            object.__setattr__(self, "durations", float_array("durations", self.durations))
         freeze(self.durations)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

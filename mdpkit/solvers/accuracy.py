@@ -16,8 +16,6 @@ from mdpkit.solvers.problem import TINY, Problem
 SIX_DIGITS = 1e-6
 """The relative error beyond which an answer is refused, if it is beyond `tol` too."""
 
-UNCERTIFIED = "doubles cannot certify these values to within `tol`, or to six digits"
-
 ROUNDING = 4 * EPSILON
 """The relative residual that rounding alone can keep up."""
 

@@ -21,10 +21,9 @@ from mdpkit.core.rows import EPSILON, owners
 from mdpkit.core.sharded import ShardedTransitions
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.errors import MdpError, SolveError, unknown
-from mdpkit.solvers.accuracy import UNCERTIFIED
 from mdpkit.solvers.cycles.classification import NoLimit
 from mdpkit.solvers.durations import uniformization
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives import solve_stationary
 from mdpkit.solvers.occupancy import Chain, Mass
 from mdpkit.solvers.operators.base import NeedsFlat
@@ -178,7 +177,7 @@ class Occupation:
         if not found.error <= self.tol * max(found.values.sum(), 1) < np.inf:
             found = compute(True)
         if not np.isfinite(found.values).all():
-            raise Unproven(UNCERTIFIED)
+            raise Uncertified()
         return found.values
 
     def _visits(self, eliminate: bool = False) -> Mass:

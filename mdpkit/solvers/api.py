@@ -76,6 +76,7 @@ def solve(
         The `Solution`.
 
     Raises:
+        MdpError: An argument is wrong, or the method does not apply to the objective.
         SolveError: No such bound was proven within the limits, a total has no limit, or the
             constraints cannot be met.
         LimitError: The job needs the flat form of a factored model, and that is too large.
@@ -173,7 +174,7 @@ def _job(mdp: MDP, method: str, tol: float, max_iterations: int | None) -> Job:
         raise MdpError(unknown("method", method, METHODS))
     if method not in (usable := methods_for(mdp)):
         message = f"{method} does not apply to `{mdp.objective}`"
-        raise MdpError(Diagnostic(message, help=f"use {' or '.join(usable)}"))
+        raise MdpError(Diagnostic(message, help=f"use {', '.join(usable[:-1])} or {usable[-1]}"))
     if isinstance(tol, Real) and tol <= 0:
         raise MdpError(f"tol must be above 0, not {tol}")
     job = Job(mdp.n_states, method, real_number("tol", tol))

@@ -22,10 +22,10 @@ from mdpkit.core.policy import Policy, read_policy
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.errors import Diagnostic, SolveError, listed
-from mdpkit.solvers.accuracy import SIX_DIGITS, UNCERTIFIED
+from mdpkit.solvers.accuracy import SIX_DIGITS
 from mdpkit.solvers.amounts import Occupation, amounts_of, start_value, summing
 from mdpkit.solvers.durations import uniformization
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives import solve_stationary
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.posing import pose_chain, pose_sum
@@ -89,7 +89,7 @@ def solve_constrained(mdp: MDP, problem: Problem, job: Job) -> Constrained:
         if found := _certified(search, is_connected, offset[0] + offset[1] + search.upper):
             return found
     if mdp.objective.discount < 1:
-        raise Unproven(UNCERTIFIED)
+        raise Uncertified()
     best = mdp.objective.sign * (offset[0] + search.upper) + 0.0
     message = "no stationary policy was found that attains the constrained optimum"
     note = f"tossing a coin once, at the start, between plain policies is worth {best:.7g}"
@@ -241,7 +241,7 @@ class _Search:
 
     def _add(self, column: _Column) -> bool:
         if not np.isfinite(column.totals).all():
-            raise Unproven(UNCERTIFIED)
+            raise Uncertified()
         is_new = not any(
             each.is_ray == column.is_ray and np.allclose(each.totals, column.totals, 1e-13, 0)
             for each in self.columns
@@ -257,7 +257,7 @@ def _linear_program(costs: Floats, excesses: Floats, points: Floats, bounds: Any
     zeros = np.zeros(len(excesses))
     found = linprog(costs, excesses, zeros, [points], [1.0], bounds, "highs-ds", options=_HIGHS)
     if not found.success:
-        raise {2: _Infeasible(), 3: _Unbounded()}.get(found.status, Unproven(UNCERTIFIED))
+        raise {2: _Infeasible(), 3: _Unbounded()}.get(found.status, Uncertified())
     return found
 
 

@@ -8,6 +8,7 @@ old one, so the values and the optimal actions are the same.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -50,12 +51,21 @@ class Uniformization:
         return policy._replace(probabilities=weights / sums.repeat(np.diff(policy.offsets)))
 
 
+_known: WeakKeyDictionary[MDP, Uniformization] = WeakKeyDictionary()
+
+
 def uniformization(mdp: MDP) -> Uniformization | None:
     """Return how to make the steps equal; or None, if the objective does not depend on time."""
     if mdp.durations is None or not (mdp.objective.is_average or 0 < mdp.objective.discount < 1):
         return None
+    if mdp not in _known:
+        _known[mdp] = _uniformize(mdp, mdp.durations.copy())
+    return _known[mdp]
+
+
+def _uniformize(mdp: MDP, durations: Floats) -> Uniformization:
     # A terminal state's loop may take any time, so it takes one that is there anyway.
-    loops, durations = mdp.offsets[:-1][mdp.terminal], mdp.durations.copy()
+    loops = mdp.offsets[:-1][mdp.terminal]
     durations[loops] = 0.0
     durations[loops] = durations.max() or 1.0
     if not mdp.objective.is_average:

@@ -29,6 +29,14 @@ class Unproven(Exception):
         self.bounds = bounds
 
 
+class Uncertified(Unproven):
+    """Everything was tried, and no limit on time or iterations was the cause."""
+
+    def __init__(self, bounds: Bounds | None = None) -> None:
+        reason = "doubles cannot certify these values to within `tol`, or to six digits"
+        super().__init__(reason, bounds)
+
+
 @dataclass
 class Job:
     """The user's model has `n_states`, and policy iteration starts from its `preferred` pairs."""

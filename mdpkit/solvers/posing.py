@@ -31,10 +31,10 @@ def pose(mdp: MDP, *, flatten: bool = False) -> Problem:
     else:
         rewards = 0.0 - mdp.rewards if objective.minimize else mdp.rewards
         terminal_values, sign = np.zeros(mdp.n_states), sign_of(rewards)
-        if mdp.reward_errors is not None:
+        errors = mdp.reward_errors
+        if errors is not None and (flatten or mdp.operator.is_flat or objective.is_total):
             # A mean that is zero but for rounding is zero, and any other has its true sign.
-            errors = np.abs(rewards)
-            np.minimum(errors, mdp.reward_errors, out=errors)
+            errors = np.minimum(np.abs(rewards), errors)
     outcomes = partial(_outcomes, mdp) if mdp.build_outcomes else None
     timing = uniformization(mdp)
     operator = operator_of(timing.transitions if timing else mdp.operator, mdp.offsets, flatten)

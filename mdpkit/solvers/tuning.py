@@ -23,6 +23,9 @@ DENSE_ROUNDS = 20
 TIE_STATES = 2_000
 """Up to this many states, a policy that has near ties is evaluated exactly to tell true ones."""
 
+SHARED_SIZE = 100_000
+"""Afterstates with up to this many nonzeros are multiplied out, for a policy's flat rows."""
+
 MANY_ACTIONS = 32
 """With this many actions a state, backups are the cost, and policy iteration needs the fewest."""
 

@@ -25,7 +25,7 @@ from mdpkit.solvers.bounds.lyapunov import ValueEstimate, clipped
 from mdpkit.solvers.certificate.residuals import ceilings, residuals
 from mdpkit.solvers.certificate.rounding import errors_of, round_up
 from mdpkit.solvers.graph.components import EndComponents
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.methods import MethodResult, improve, polish
 from mdpkit.solvers.methods.linear_program import least_values
 from mdpkit.solvers.problem import TINY, Bounds, Problem, Reals
@@ -79,7 +79,7 @@ def optimal_gains(
                 gains = min(gains, finer, key=lambda each: each.errors.max())
             if meets(criterion, gains):
                 return lift(gains)
-        raise Stopped(accuracy.UNCERTIFIED)
+        raise Uncertified(lift(gains).bounds)
     except Stopped as stop:
         raise Unproven(str(stop), lift(gains).bounds if gains else None) from None
 

@@ -18,7 +18,7 @@ from mdpkit.solvers.certificate.residuals import residuals
 from mdpkit.solvers.certificate.rounding import backup_rounding, errors_of
 from mdpkit.solvers.graph.attractors import make_proper
 from mdpkit.solvers.graph.ranking import rank_states
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.methods import MethodResult, improve, polish
 from mdpkit.solvers.methods.iterate import NearlyImproper
 from mdpkit.solvers.methods.ordering import has_sparse_rewards
@@ -43,7 +43,7 @@ def proven_bounds(problem: Problem, job: Job) -> Bounds:
     for bounds in Search(problem, job):
         if holding := proven(problem, bounds):
             return holding
-    raise Unproven(accuracy.UNCERTIFIED)
+    raise Uncertified()
 
 
 def bounds_so_far(problem: Problem, values: Floats | None) -> Iterator[Bounds]:

@@ -22,7 +22,7 @@ from mdpkit.solvers.graph.witnesses import lasso, shortest_path
 from mdpkit.solvers.job import Job, Unproven
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.quotient import Quotient
-from mdpkit.solvers.reductions.step import Step
+from mdpkit.solvers.reductions.step import Reduced
 
 ZERO_GAIN = 64 * EPSILON
 """A gain that is a smaller share than this of the rewards that make it up is zero by definition."""
@@ -36,7 +36,7 @@ class NoLimit(Exception):
         self.pair, self.cycle = pair, cycle[cycle >= 0]
 
 
-def remove_cycles(problem: Problem, job: Job) -> Iterator[Step]:
+def remove_cycles(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Leave only end components that lose, in a problem that has none without rewards.
 
     A state is worth -inf if no policy almost surely escapes the losing ones, and inf if one does
@@ -70,7 +70,7 @@ def remove_cycles(problem: Problem, job: Job) -> Iterator[Step]:
             taken = np.where(is_infinite, policy, pairs.take(bounds.policy))
             return bounds.map(lambda array: np.where(is_infinite, infinities, array), taken)
 
-        yield Step(problem, lift, is_trusted=True)
+        yield Reduced(problem, lift, is_trusted=True)
         balanced = end_components(problem.operator, balanced.pairs[pairs] & problem.open_pairs)
     if balanced:
         yield from _remove_balanced(problem, balanced, job)
@@ -188,7 +188,7 @@ def _stationary(problem: Problem, classes: EndComponents, policy: Ints) -> Float
     return shares
 
 
-def _remove_balanced(problem: Problem, balanced: EndComponents, job: Job) -> Iterator[Step]:
+def _remove_balanced(problem: Problem, balanced: EndComponents, job: Job) -> Iterator[Reduced]:
     """Within a balanced component the rewards are the fall of a potential. Shape it away."""
     homes = balanced.representatives
     homeward = attractor_strategy(problem.operator, homes, balanced.pairs)
@@ -203,13 +203,13 @@ def _remove_balanced(problem: Problem, balanced: EndComponents, job: Job) -> Ite
         + 2 * problem.operator.expect(error)
     )
     shaped = problem.with_rewards(found.astype(float), round_up(errors))
-    yield Step(shaped, lambda bounds: shifted(bounds, potential, error), is_trusted=True)
+    yield Reduced(shaped, lambda bounds: shifted(bounds, potential, error), is_trusted=True)
     yield from collapse_shaped(shaped, balanced, potential, error, job)
 
 
 def collapse_shaped(
     problem: Problem, components: EndComponents, potential: Floats, error: Floats, job: Job
-) -> Iterator[Step]:
+) -> Iterator[Reduced]:
     """Collapse the end components whose rewards a `potential`, known to `error`, has made zero.
 
     Staying in one for ever earns the potential at entry, less its long-run mean, if that converges.
@@ -229,7 +229,7 @@ def collapse_shaped(
         _refuse_oscillation(problem, components, stay.policy, potential, round_up(bounds.upper))
         return bounds
 
-    yield Step(quotient.problem, lift, is_trusted=True)
+    yield Reduced(quotient.problem, lift, is_trusted=True)
 
 
 def _refuse_oscillation(

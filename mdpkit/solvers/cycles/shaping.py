@@ -18,10 +18,10 @@ from mdpkit.solvers.cycles.classification import ZERO_GAIN, collapse_shaped
 from mdpkit.solvers.graph.components import end_components, strong_components
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Problem
-from mdpkit.solvers.reductions.step import Step
+from mdpkit.solvers.reductions.step import Reduced
 
 
-def remove_potential(problem: Problem, job: Job) -> Iterator[Step]:
+def remove_potential(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Shape the rewards so that none within a strong component is positive, if that can be done."""
     if problem.sign or not problem.is_flat:
         return
@@ -64,7 +64,7 @@ def remove_potential(problem: Problem, job: Job) -> Iterator[Step]:
         * np.add.reduceat(table.probabilities * np.abs(rewards), table.offsets[:-1])
     )
     shaped, potential, error = problem.with_rewards(means, errors), 0.0 - (high + low), 4 * dropped
-    yield Step(
+    yield Reduced(
         shaped, lambda bounds: shifted(bounds, potential, error * ~problem.decided), is_trusted=True
     )
     free = end_components(rows, shaped.open_pairs & (errors == 0))

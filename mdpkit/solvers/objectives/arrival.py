@@ -10,12 +10,12 @@ import numpy as np
 
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Ints, Mask
-from mdpkit.solvers.accuracy import UNCERTIFIED, is_acceptable
+from mdpkit.solvers.accuracy import is_acceptable
 from mdpkit.solvers.cycles.classification import NoLimit
 from mdpkit.solvers.graph.attractors import attractor_strategy, reaching, safe_pairs
 from mdpkit.solvers.graph.components import end_components
 from mdpkit.solvers.graph.qualitative import prob1e
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.objectives.sums import TOTAL, solve_by
 from mdpkit.solvers.problem import Problem
@@ -93,7 +93,7 @@ def _best_proper(problem: Problem, job: Job) -> Answer:
             errors = found.errors + EPSILON * np.nan_to_num(np.abs(values), posinf=0) * (bonus > 0)
             if is_acceptable(problem, values, errors, job.tol):
                 return found._replace(values=values, errors=errors)
-    raise Unproven(UNCERTIFIED)
+    raise Uncertified()
 
 
 def _with_bonus(problem: Problem, bonus: float) -> Problem:

@@ -7,11 +7,12 @@ Markov Decision Processes, section 9.1).
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.solvers.accuracy import SIX_DIGITS, UNCERTIFIED, is_acceptable
+from mdpkit.solvers.accuracy import SIX_DIGITS, is_acceptable
 from mdpkit.solvers.bounds.gains import Gains, optimal_gains
 from mdpkit.solvers.bounds.lyapunov import clipped
 from mdpkit.solvers.bounds.search import Search, proven_bounds
@@ -21,7 +22,7 @@ from mdpkit.solvers.certificate.rounding import errors_of
 from mdpkit.solvers.graph.attractors import attractor_strategy, make_proper
 from mdpkit.solvers.graph.components import EndComponents, end_components
 from mdpkit.solvers.graph.ranking import rank_end_components
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.operators.base import NeedsFlat
 from mdpkit.solvers.problem import Bounds, Problem, sign_of
@@ -50,7 +51,7 @@ def solve_average(problem: Problem, job: Job) -> Answer:
             continue
         if is_acceptable(problem, bounds.values, errors, job.tol):
             return Answer(bounds.values, errors, bounds.policy, bias)
-    raise Unproven(UNCERTIFIED)
+    raise Uncertified()
 
 
 def _is_closed(problem: Problem, components: EndComponents) -> bool:
@@ -192,10 +193,8 @@ def _centred(problem: Problem, components: EndComponents, gains: Gains, job: Job
         means = optimal_gains(
             chain, classes, job, lambda found: found.errors.max() <= enough
         ).bounds
-    except Unproven as failure:
+    except Uncertified as failure:
         # No proven bound rests on the shift, so the best estimate of it will do.
-        if str(failure) != UNCERTIFIED or failure.bounds is None:
-            raise
-        means = failure.bounds
+        means = cast(Bounds, failure.bounds)
     shifts = components.highest(np.where(classes.states, means.values, -np.inf))
     return np.where(components.states, bias - shifts, 0.0)

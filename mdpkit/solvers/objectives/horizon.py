@@ -13,11 +13,11 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.core.workers import Stopped, time_limited
-from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS, UNCERTIFIED
+from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS
 from mdpkit.solvers.certificate.contraction import LogitInduction
 from mdpkit.solvers.certificate.induction import Induction, StageValues
 from mdpkit.solvers.certificate.rounding import shifted
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.problem import Bounds, Problem
 
@@ -55,7 +55,7 @@ class Plan:
             self._is_careful = True
             answer, following = self.solve(job.auxiliary("refining"))
         elif not error <= max(job.tol, SIX_DIGITS * stage.size) < np.inf:
-            raise Unproven(UNCERTIFIED, self._so_far(stage))
+            raise Uncertified(self._so_far(stage))
         return answer._replace(iterates=iterates), following
 
     def stage(self, left: int) -> StageValues:

@@ -11,10 +11,10 @@ import numpy as np
 from mdpkit.core.logit import soft_maximum
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
-from mdpkit.solvers.accuracy import UNCERTIFIED, Tolerance, is_acceptable
+from mdpkit.solvers.accuracy import Tolerance, is_acceptable
 from mdpkit.solvers.certificate.contraction import logit_error, soft_rounding
 from mdpkit.solvers.certificate.residuals import residuals
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified
 from mdpkit.solvers.methods import improve
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.problem import TINY, Problem, Reals
@@ -41,7 +41,7 @@ def solve_logit(problem: Problem, scale: float, job: Job) -> Answer:
     values = values.astype(float)
     errors = (error + EPSILON * np.abs(values)) * ~problem.decided
     if not (error < np.inf and is_acceptable(replace(problem, sign=0), values, errors, job.tol)):
-        raise Unproven(UNCERTIFIED)
+        raise Uncertified()
     return Answer(values, errors, problem.greedy(values)[1])
 
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from mdpkit.core.workers import Stopped, time_limited
 from mdpkit.solvers import tuning
-from mdpkit.solvers.accuracy import UNCERTIFIED, is_acceptable, meets_aim
+from mdpkit.solvers.accuracy import is_acceptable, meets_aim
 from mdpkit.solvers.bounds.search import Search, bounds_so_far, proven
 from mdpkit.solvers.certificate.contraction import plain_error
 from mdpkit.solvers.certificate.rounding import errors_of
 from mdpkit.solvers.cycles.classification import remove_cycles
 from mdpkit.solvers.cycles.shaping import remove_potential
-from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.methods.dense import dense_policy_iteration
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.acyclic import acyclic_prefix
 from mdpkit.solvers.reductions.decided import compact, prob0, prob1
 from mdpkit.solvers.reductions.quotient import zero_end_components
-from mdpkit.solvers.reductions.step import Reduction, Step, left_by, lift, reduce
+from mdpkit.solvers.reductions.step import Reduced, Reduction, left_by, lift, reduce
 
 DISCOUNTED: list[Reduction] = [acyclic_prefix, prob0, compact]
 REACH: list[Reduction] = [acyclic_prefix, prob0, prob1, compact, zero_end_components]
@@ -61,13 +61,13 @@ def solve_by(reductions: Sequence[Reduction], problem: Problem, job: Job) -> Ans
         return solve_by(without_prefix, problem, job)
     try:
         return _solve(problem, steps, n_trusted, job)
-    except Unproven as failure:
-        if str(failure) == UNCERTIFIED and any(step.needs_checking for step in steps):
+    except Uncertified:
+        if any(step.needs_checking for step in steps):
             return solve_by(without_prefix, problem, job)
         raise
 
 
-def _solve(problem: Problem, steps: Sequence[Step], n_trusted: int, job: Job) -> Answer:
+def _solve(problem: Problem, steps: Sequence[Reduced], n_trusted: int, job: Job) -> Answer:
     checked, reduced = left_by(steps[:n_trusted], problem), left_by(steps, problem)
 
     def lifted(candidates: Iterable[Bounds]) -> Iterable[Bounds]:
@@ -86,4 +86,4 @@ def _solve(problem: Problem, steps: Sequence[Step], n_trusted: int, job: Job) ->
         with time_limited(math.inf):
             best = best or next(iter(lifted(bounds_so_far(reduced, stop.values))), None)
         raise Unproven(str(stop), best) from None
-    raise Unproven(UNCERTIFIED, best)
+    raise Uncertified(best)

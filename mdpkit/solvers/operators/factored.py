@@ -81,17 +81,14 @@ class FactoredOperator(TransitionsOperator):
         stages = self.transitions
         if not isinstance(stages, FactoredTransitions) or self.n_states > tuning.TIE_STATES:
             return None
-        count, size = stages._starts[-1], stages.flat_size
-        if count * size > tuning.INTERPRETED_SIZE * self.n_pairs:
+        if not tuning.is_large(self.n_pairs, size := stages.flat_size):
             return None
-        matrix = replace(stages, afterstates=np.arange(count, dtype=np.int32)).tocsr()
-        rows = FlatOperator(
-            np.array([0, count]),
-            tuning.is_large(self.n_pairs, size),
-            matrix.indptr,
-            matrix.indices,
-            matrix.data,
-        )
+        count = int(stages.afterstates.max()) + 1
+        if count * size > tuning.SHARED_SIZE * self.n_pairs:
+            return None
+        every = np.arange(count, dtype=np.int32)
+        matrix = replace(stages, afterstates=every).rows(every)
+        rows = FlatOperator(np.array([0, count]), True, matrix.indptr, matrix.indices, matrix.data)
         return rows, stages.afterstates
 
     def backup(

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mdpkit.core.loops import run_loop
+from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import EPSILON, members, offsets_of, owners, sizes_of
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
 from mdpkit.core.workers import in_parts, interruptible
@@ -24,6 +25,9 @@ Arrays = tuple[Ints, Ints, Ints, Floats]
 
 _ROW_COST = 3
 """The nonzeros that could be read in the time that it takes to begin a row."""
+
+_INTERPRETING = 75
+"""The items that NumPy gets through while Python reads one nonzero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +161,10 @@ class FlatOperator(Operator):
 
     def run(self, loop: Callable[..., T], *arguments: Any) -> T:
         """Run a loop of `core.loops` that goes over all the nonzeros in one call."""
-        return interruptible(self.size, lambda: run_loop(loop, self.is_compiled, *arguments))
+        # Both forms give the same bits, so a process that solves many models may change over.
+        is_repaid = self.size > tuning.TINY_SIZE and repays_kernel(_INTERPRETING * self.size)
+        compiled = self.is_compiled or is_repaid
+        return interruptible(self.size, run_loop, loop, compiled, *arguments)
 
     def over_states(self, task: Callable[[int, int], T]) -> list[T]:
         """Run `task(first, stop)` on ranges of states with equal work, one range to a thread."""

@@ -11,7 +11,7 @@ from mdpkit.solvers.certificate.rounding import UNDERFLOW, round_down, round_up
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.decided import compact
-from mdpkit.solvers.reductions.step import Step
+from mdpkit.solvers.reductions.step import Reduced
 
 Model = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """`offsets`, `indptr`, `indices`, `data`, `rewards`, the rewards' errors, and the discount."""
@@ -23,10 +23,11 @@ Triple = tuple[Floats, Floats, Floats]
 """By state, the values and their lower and upper bounds."""
 
 
-def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Step]:
+def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Set a large acyclic prefix aside, to be valued by backward induction once the rest is."""
     may_end = problem.is_absorbing or problem.discount == 1
-    if not (job.method == "auto" and may_end and problem.is_flat and problem.operator.is_large):
+    is_large = problem.n_states > tuning.TIE_STATES or problem.operator.is_large
+    if not (job.method == "auto" and may_end and problem.is_flat and is_large):
         return
     rows, n = problem.rows, problem.n_states
     entering, order = np.zeros(n, np.int32), np.empty(n + 1, np.int32)
@@ -57,7 +58,7 @@ def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Step]:
     # Without rewards, a rest that never comes to a decided state is worth 0, whatever it does.
     has_value = any(problem.reward_range) or ((entering > 1) & problem.decided).any()
     rest = problem.deciding(in_prefix if has_value else ~problem.decided)
-    yield Step(rest, lift, needs_checking=True)
+    yield Reduced(rest, lift, needs_checking=True)
     if rest.n_undecided:
         yield from compact(rest, job)
 

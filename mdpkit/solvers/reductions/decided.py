@@ -14,15 +14,15 @@ from mdpkit.solvers.graph.attractors import attractor_strategy
 from mdpkit.solvers.graph.qualitative import prob0_actions, prob1a, prob1e
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Bounds, Problem, Reals
-from mdpkit.solvers.reductions.step import Step
+from mdpkit.solvers.reductions.step import Reduced
 
 
-def prob0(problem: Problem, job: Job) -> Iterator[Step]:
+def prob0(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Decide the states that are worth exactly 0. Every value that is left then has a size."""
     return _decide(problem, prob0_actions(problem), problem.decided, 0.0)
 
 
-def prob1(problem: Problem, job: Job) -> Iterator[Step]:
+def prob1(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Decide the states that reach the target almost surely, in a problem of reachability."""
     operator, targets = problem.operator, problem.terminal_values != 0
     if problem.sign > 0:
@@ -32,7 +32,7 @@ def prob1(problem: Problem, job: Job) -> Iterator[Step]:
     return _decide(problem, sure, targets, problem.sign)
 
 
-def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterator[Step]:
+def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterator[Reduced]:
     """Give the states of the usable pairs this value, and a policy that heads for `ends`."""
     if not usable.any():
         return
@@ -45,10 +45,10 @@ def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterato
         return replace(bounds, policy=np.where(states, strategy(), bounds.policy))
 
     # Products round, so they cannot show the certificate that a residual is exactly 0.
-    yield Step(problem.deciding(states, value), lift, is_trusted=not problem.is_flat)
+    yield Reduced(problem.deciding(states, value), lift, is_trusted=not problem.is_flat)
 
 
-def compact(problem: Problem, job: Job) -> Iterator[Step]:
+def compact(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Copy the undecided states of a large problem, if they are the smaller part."""
     is_worth_it = problem.n_undecided < tuning.COMPACT_SHARE * problem.n_states
     if not (is_worth_it and problem.is_flat and problem.operator.is_large):
@@ -66,4 +66,4 @@ def compact(problem: Problem, job: Job) -> Iterator[Step]:
         policy[states] = pairs.take(bounds.policy[: len(states)])
         return bounds.map(spread, policy)
 
-    yield Step(problem.among(states, problem.terminal_values), lift)
+    yield Reduced(problem.among(states, problem.terminal_values), lift)

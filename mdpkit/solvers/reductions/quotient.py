@@ -15,17 +15,17 @@ from mdpkit.solvers.graph.components import EndComponents, end_components
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.operators.flat import FlatOperator, flat
 from mdpkit.solvers.problem import Bounds, Problem
-from mdpkit.solvers.reductions.step import Step
+from mdpkit.solvers.reductions.step import Reduced
 
 
-def zero_end_components(problem: Problem, job: Job) -> Iterator[Step]:
+def zero_end_components(problem: Problem, job: Job) -> Iterator[Reduced]:
     """Collapse each MEC without rewards. Where nothing pays, Prob0 has decided them already."""
     if problem.sign >= 0:
         components = end_components(problem.operator, problem.open_pairs & (problem.rewards == 0))
         if components:
             quotient = Quotient.of(problem, components, np.zeros(problem.n_states))
             staying = problem.operator.first(components.pairs)
-            yield Step(quotient.problem, lambda bounds: quotient.lift(bounds, staying))
+            yield Reduced(quotient.problem, lambda bounds: quotient.lift(bounds, staying))
 
 
 @dataclass(frozen=True, eq=False)

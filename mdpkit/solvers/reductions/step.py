@@ -8,7 +8,7 @@ from mdpkit.solvers.job import Job
 from mdpkit.solvers.problem import Bounds, Problem
 
 
-class Step(NamedTuple):
+class Reduced(NamedTuple):
     """A simpler `problem`, and the way from bounds on it to bounds on the one before.
 
     A step `is_trusted` if the certificate cannot check the lifted bounds, so that the proof rests
@@ -22,13 +22,13 @@ class Step(NamedTuple):
     needs_checking: bool = False
 
 
-Reduction: TypeAlias = Callable[[Problem, Job], Iterator[Step]]
+Reduction: TypeAlias = Callable[[Problem, Job], Iterator[Reduced]]
 """Yields its steps in order; none, if the problem gives it nothing to do."""
 
 
-def reduce(problem: Problem, reductions: Sequence[Reduction], job: Job) -> list[Step]:
+def reduce(problem: Problem, reductions: Sequence[Reduction], job: Job) -> list[Reduced]:
     """Apply each reduction in turn to what the last has left."""
-    steps: list[Step] = []
+    steps: list[Reduced] = []
     for reduction in reductions:
         check_time()
         if problem.n_undecided:
@@ -37,12 +37,12 @@ def reduce(problem: Problem, reductions: Sequence[Reduction], job: Job) -> list[
     return steps
 
 
-def left_by(steps: Sequence[Step], problem: Problem) -> Problem:
+def left_by(steps: Sequence[Reduced], problem: Problem) -> Problem:
     """Return the problem that is left once these steps have been applied to `problem`."""
     return steps[-1].problem if steps else problem
 
 
-def lift(steps: Sequence[Step], bounds: Bounds) -> Bounds:
+def lift(steps: Sequence[Reduced], bounds: Bounds) -> Bounds:
     """Take bounds on the last step's problem back to the problem before the first."""
     for step in reversed(steps):
         bounds = step.lift(bounds)
