@@ -175,7 +175,8 @@ class Chain:
         chain = Problem(self._operator, zeros, discount, stops, zeros, 1)
         if self._eliminate:
             return Mass(visits_by_elimination(chain, inflow), 0.0), 0.0
-        by_sweeps = is_transient and chain.is_flat and chain.operator.is_large and self._ends.any()
+        is_large = chain.is_flat and chain.operator.is_large
+        by_sweeps = is_transient and is_large and bool(self._ends.any())
         steps = partial(expected_steps, chain, by_sweeps=by_sweeps)
         get_steps = meanwhile(chain.operator.size * chain.is_flat * self._check, steps)
         visits, residuals = expected_visits(chain, self.push, inflow, guess, by_sweeps=by_sweeps)

@@ -66,6 +66,9 @@ FAINT_REWARDS = 1e-2
 ROUNDS = 3
 """How often a method is asked for smaller residuals before their remainder is solved for."""
 
+NEAR_MISS = 100
+"""Bounds that are too wide by less than this factor are quickest mended by another round."""
+
 LIKELY_STEPS = 1_000
 """The first guess at the length of an episode, by which a residual grows into an error."""
 
@@ -75,11 +78,15 @@ PLATEAU_SPREAD = 1e-9
 PLATEAU_STATES = 12
 """A plateau of fewer states cannot delay a policy for long."""
 
-PLATEAU_COST = 1e-12
-"""The share of the value that a step costs in the perturbed problem that bounds from below."""
+PLATEAU_SHARE, PLATEAU_COST = 0.1, 1e-12
+"""A step of the perturbed problem costs this share of the residual tolerance, since its policy is
+slow; but at least that share of the value, so that doubles can show the cost."""
 
-PLATEAU_SHARE = 0.1
-PLATEAU_ROUNDS = 2000
+PLATEAU_ROOM = 16
+"""The upper bound is raised this many costs beyond a backup, so that it soon stops rising."""
+
+PLATEAU_ROUNDS = 1_000
+"""If it still rises after this many rounds, the chain mixes too slowly for sweeps."""
 
 DECIMAL_STATES = 100
 """Up to this many states long decimals are quick, and tell the ties on a plateau apart."""
@@ -109,6 +116,7 @@ ALIKE_TOLERANCES = 1e3
 """Within this ratio, holding all states to the least tolerance costs less than finer bounds."""
 
 RELATIVE_SWEEPS = 24
+"""The sweeps between two looks at the gains of the end components, which cost about as much."""
 
 SLOW_ROUNDS = 12
 """With more rounds than this to go, it pays to look for a short cut."""

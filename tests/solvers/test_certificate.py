@@ -17,6 +17,7 @@ from mdpkit.solvers import methods
 from mdpkit.solvers.bounds import lyapunov
 from mdpkit.solvers.certificate import checks
 from mdpkit.solvers.certificate.checks import Rejected, check_bias, check_gains, check_sums
+from mdpkit.solvers.certificate.contraction import plain_error
 from mdpkit.solvers.certificate.residuals import ceilings, residuals
 from mdpkit.solvers.certificate.rounding import errors_of, shifted
 from mdpkit.solvers.graph.ranking import rank_end_components, rank_states
@@ -153,6 +154,28 @@ def test_without_any_one_condition_a_false_claim_would_pass(removed, monkeypatch
         return True
 
     assert any(passes(check) for _, check in FALSE.values())
+
+
+HALVED = replace(ROAD, discount=0.5)
+
+
+def test_the_contraction_bound_of_exact_values_is_their_rounding():
+    assert plain_error(HALVED, np.array([3.5, 3, 0]), np.array([1, 3, 4])) < 1e-13
+
+
+@pytest.mark.parametrize(
+    ("values", "policy", "least"),
+    [
+        pytest.param([3.5, 3.1, 0], [1, 3, 4], 0.1, id="one value too high"),
+        pytest.param([1, 3, 0], [2, 3, 4], 2.5, id="the values of a worse policy"),
+        pytest.param([3.5, 3, 0], [2, 3, 4], 2.5, id="a worse action"),
+        pytest.param([4.75, 5.5, 5], [1, 3, 4], np.inf, id="another terminal value"),
+        pytest.param([3.5, 3, 0], [1, 1, 4], np.inf, id="another state's action"),
+        pytest.param([np.nan, 3, 0], [1, 3, 4], np.inf, id="no number"),
+    ],
+)
+def test_the_contraction_bound_covers_a_false_claim(values, policy, least):
+    assert plain_error(HALVED, np.array(values, float), np.array(policy)) >= least
 
 
 def ladder(n, objective):

@@ -47,7 +47,7 @@ def has_plateaus(estimate: ValueEstimate) -> bool:
 def perturbed_optimum(
     problem: Problem, values: Floats, level: float, job: Job, *, is_close: bool
 ) -> tuple[Floats, Floats, Ints]:
-    """Return a cost for each step that is small beside `values`, and the optimum and policy then."""
+    """Return a cost by state that is tiny beside `values`, and the optimum and policy with it."""
     share = max(level * tuning.PLATEAU_SHARE, tuning.PLATEAU_COST)
     costs = Tolerance.of(problem, share, values).at(values, tuning.PLATEAU_COST / 100)
     rewards = problem.rewards - problem.operator.by_pair(costs)
@@ -67,7 +67,8 @@ def bracket(
     order, _ = sweep_order(problem, value_sources(problem))
     compiled = rows.size > tuning.INTERPRETED_SWEEP_SIZE
     model = *rows.arrays, problem.rewards
-    raise_values = bind_loop(_raise_values, compiled, model, order, 16 * costs, upper, taken)
+    rooms = tuning.PLATEAU_ROOM * costs
+    raise_values = bind_loop(_raise_values, compiled, model, order, rooms, upper, taken)
     for _ in range(tuning.PLATEAU_ROUNDS):
         job.spend(0, None)
         if not raise_values():

@@ -171,6 +171,8 @@ class Search:
         yield from self._offer(lyapunov.closed_forms(estimate))
         if iterate and iterate.lyapunov:
             yield from self._offer(lyapunov.from_method(estimate, iterate.lyapunov))
+            if self._least_excess < tuning.NEAR_MISS:
+                return
         # No Lyapunov function makes up for residuals that are larger than an error may be.
         if not estimate.residual.max() <= estimate.widest(job.tol) / 4:
             return

@@ -7,6 +7,7 @@ component that converges slowly goes to policy iteration.
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,15 @@ def accelerated_gauss_seidel(
     return _Sweeper(problem, values, tolerance, job, sweeps=sweeps).run()
 
 
+class _Allowance(NamedTuple):
+    """A `Tolerance` as the loops read it, and how many times that each step earns as a bonus."""
+
+    floors: Floats
+    relative: float
+    rounding: float = ROUNDING
+    bonus: float = 0.0
+
+
 class _Sweeper:
     """One run of Gauss-Seidel, over a copy of the rows that is packed in the order of the sweeps.
 
@@ -52,13 +62,10 @@ class _Sweeper:
         job.using("gauss-seidel")
         job.spend(0, start)
         rows, sources = problem.rows, value_sources(problem)
-        self.problem, self.job, self.sweeps, self.has_sources = problem, job, sweeps, sources.any()
-        budget = tuning.SWEEPS_WITH_SOURCES if self.has_sources else tuning.SWEEPS_WITHOUT_SOURCES
-        self.patience = budget // sweeps if sweeps else tuning.HOPELESS_BACKUPS // 5
-        if problem.is_nearly_undiscounted:
-            # No number of sweeps would do. The order is still of use to the incomplete LU.
-            self.patience = 1
-        self.compiled = compiled = rows.is_large or rows.size > tuning.INTERPRETED_SWEEP_SIZE
+        self.problem, self.job, self.has_sources = problem, job, bool(sources.any())
+        self.sweeps = sweeps, sweeps * (3 if self.has_sources else 1)
+        self.patience = _patience(problem, sweeps, self.has_sources)
+        self.compiled = rows.is_large or rows.size > tuning.INTERPRETED_SWEEP_SIZE
         self.order, self.components = sweep_order(problem, sources)
         lanes, self.packed, self.reaches = _pack(problem, self.order)
         n = len(self.order)
@@ -66,16 +73,14 @@ class _Sweeper:
         self.choices, history = np.empty(n, np.int32), tuple(np.zeros((3, n)))
         chosen = _empty(self.packed[0], n, min(n * max(rows.longest, 2), len(self.packed[3])))
         state = self.packed, chosen, self.choices, lanes, self.values, history
-        self._run_sweeps = bind_loop(sweep_loops.sweep, compiled, *state)
-        self._run_guess = bind_loop(sweep_loops.guess, compiled, self.packed, self.values)
-        floors = np.broadcast_to(tolerance.floor, problem.n_states)
-        floors = floors[self.order] if np.ndim(tolerance.floor) else np.full(n, tolerance.floor)
-        self.allowance = floors, tolerance.relative, ROUNDING, 0.0
+        self._run_sweeps = bind_loop(sweep_loops.sweep, self.compiled, *state)
+        self._run_guess = bind_loop(sweep_loops.guess, self.compiled, self.packed, self.values)
+        floor = tolerance.floor
+        floors = floor.take(self.order) if isinstance(floor, np.ndarray) else np.full(n, floor)
+        self.allowance = _Allowance(floors, tolerance.relative)
         # Values should start low: from above, a policy loops until they have all counted down.
         self.guessed = 0 if start is None and problem.payoff_range[0] < 0 else n
         self.slow_components, self.work = 0, 0.0
-        # An Anderson step may overshoot, and on a plateau nothing undoes that.
-        self.extrapolates = sweeps > 0 and not problem.has_plateaus
 
     def run(self) -> MethodResult:
         try:
@@ -96,7 +101,7 @@ class _Sweeper:
         That is a Lyapunov function, or None if the sweeps stall. It overwrites `self.values`.
         """
         plain, (floors, relative, rounding, _) = self.values.copy(), self.allowance
-        self.allowance = 4 * floors, 4 * relative, 4 * rounding, 2.0
+        self.allowance = _Allowance(4 * floors, 4 * relative, 4 * rounding, bonus=2.0)
         self.job, self.guessed = self.job.auxiliary("proving the bound"), len(plain)
         self.slow_components = tuning.SLOW_COMPONENTS
         if not self._solve_all():
@@ -161,7 +166,7 @@ class _Sweeper:
         problem, rounds = self.problem, max(tuning.TRIAL_ROUNDS, self.patience // 50)
         if problem.has_plateaus or problem.is_nearly_undiscounted:
             return self.patience
-        if not problem.terminal_values.any() or self.allowance[3]:
+        if not problem.terminal_values.any() or self.allowance.bonus:
             return rounds
         depth = 2 * reach * problem.n_states // problem.operator.n_pairs
         return max(rounds, min(depth, self.patience))
@@ -184,9 +189,8 @@ class _Sweeper:
     def _is_stuck(self, run: Convergence, trial: int) -> bool:
         if run.rounds < trial or run.rounds + run.rounds_left <= self.patience:
             return False
-        problem, is_relative = self.problem, self.allowance[1] > 0
         is_wide = trial > self._trial_rounds(0)
-        if is_wide and is_relative and problem.may_be_nearly_improper:
+        if is_wide and self.allowance.relative and self.problem.may_be_nearly_improper:
             raise NearlyImproper(self._result())
         return True
 
@@ -195,7 +199,9 @@ class _Sweeper:
 
         Return the blocks solved, the first state that still moves, and the largest residual.
         """
-        plan = self.allowance, blocks, rounds, self.sweeps, self.extrapolates, tuning.CALL_BUDGET
+        # An Anderson step may overshoot, and on a plateau nothing undoes that.
+        extrapolates = self.sweeps[0] > 0 and not self.problem.has_plateaus
+        plan = self.allowance, blocks, rounds, self.sweeps, extrapolates, tuning.CALL_BUDGET
         work = len(self.packed[3]) * int(blocks[1] - blocks[0]) // len(self.values)
         solved, improved, moving, worst = interruptible(work, self._run_sweeps, *plan)
         # An iteration is as much improving as one sweep over all states.
@@ -231,6 +237,15 @@ class _Sweeper:
             : stop - first
         ]
         return True
+
+
+def _patience(problem: Problem, sweeps: int, has_sources: bool) -> int:
+    if not sweeps:
+        return tuning.HOPELESS_BACKUPS // 5
+    if problem.is_nearly_undiscounted:
+        # No number of sweeps would do, but policy iteration's incomplete LU gains by the order.
+        return 1
+    return (tuning.SWEEPS_WITH_SOURCES if has_sources else tuning.SWEEPS_WITHOUT_SOURCES) // sweeps
 
 
 def _empty(offsets: Ints, n_rows: int, size: int) -> Packed:

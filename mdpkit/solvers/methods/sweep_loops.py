@@ -19,7 +19,6 @@ many times that each step earns as a bonus."""
 History: TypeAlias = tuple[Floats, Floats, Floats]
 """By state: where this round started, where the last one ended, and how far that one moved."""
 
-_SETTLED = 0.1
 _PLAIN_ROUNDS = 2
 """Rounds before Anderson steps begin. It stands here since numba's cache sees only this file."""
 
@@ -105,16 +104,16 @@ def sweep(
     allowance: Allowance,
     bounds: Ints,
     rounds: tuple[int, int],
-    sweeps: int,
+    sweeps: tuple[int, int],
     extrapolates: bool,
     budget: int,
 ) -> tuple[int, float, int, float]:
     """Solve one block after another, where block i is the states `bounds[i]:bounds[i + 1]`.
 
-    A round is one improving sweep, `sweeps` over the best rows, and an Anderson step if it
-    `extrapolates`. This stops at a block that the range of `rounds` does not solve, or once it has
-    read `budget` nonzeros. It returns the blocks solved, the states improved, and what `_improve`
-    last found.
+    A round is one improving sweep, a number in the range `sweeps` over the best rows, and an
+    Anderson step if it `extrapolates`. This stops at a block that the range of `rounds` does not
+    solve, or once it has read `budget` nonzeros. It returns the blocks solved, the states improved,
+    and what `_improve` last found.
     """
     improved = 0.0
     for block in range(len(bounds) - 1):
@@ -122,10 +121,13 @@ def sweep(
         for round_ in range(rounds[0], rounds[1]):
             moved, worst = _improve(packed, chosen, choices, lanes, values, allowance, first, stop)
             improved += stop - first
-            budget -= (packed[1][packed[0][stop]] - packed[1][packed[0][first]]) * (1 + sweeps // 2)
+            budget -= (packed[1][packed[0][stop]] - packed[1][packed[0][first]]) * (1 + sweeps[1])
             if moved == stop or stop - first == 1:
                 break
-            _evaluate(chosen, lanes, values, first, moved, stop, sweeps * min(1 + round_ // 4, 4))
+            # A block that takes many rounds has settled its policy, and needs more evaluation.
+            for _ in range(min(sweeps[0] * (1 + round_ // 8), sweeps[1])):
+                for row in range(np.uint32(moved - first), np.uint32(stop - first)):
+                    values[np.uint64(first + row)] = _action_value(chosen, lanes, values, row)
             if extrapolates and round_ >= _PLAIN_ROUNDS:
                 _anderson_step(values, history, allowance, first, stop, round_ >= _PLAIN_ROUNDS + 2)
         else:
@@ -145,7 +147,7 @@ def _improve(
     first: int,
     stop: int,
 ) -> tuple[int, float]:
-    """Back up each state in turn, write its best action to `choices`, and copy that row to `chosen`.
+    """Back up each state in turn. Write its best action to `choices`, and that row to `chosen`.
 
     Returns the first state that moved by more than its tolerance, and the largest move in
     tolerances.
@@ -172,22 +174,6 @@ def _improve(
         end += count
         own_indptr[np.uint64(state - first + 1)] = end
     return moved, worst
-
-
-def _evaluate(
-    chosen: Packed, lanes: Lanes, values: Floats, first: int, moved: int, stop: int, sweeps: int
-) -> None:
-    """Sweep the chosen rows from `moved` on, until a sample of the values has nearly settled."""
-    total = largest = 0.0
-    for count in range(sweeps):
-        for row in range(np.uint32(moved - first), np.uint32(stop - first)):
-            values[np.uint64(first + row)] = _action_value(chosen, lanes, values, row)
-        previous, total = total, 0.0
-        for state in range(stop - 1, moved - 1, -17):
-            total += values[state]
-        if count and abs(total - previous) <= _SETTLED * largest:
-            return
-        largest = max(largest, abs(total - previous) * (count > 0))
 
 
 def _anderson_step(

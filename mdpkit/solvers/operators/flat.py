@@ -164,7 +164,7 @@ class FlatOperator(Operator):
         # Both forms give the same bits, so a process that solves many models may change over.
         is_repaid = self.size > tuning.TINY_SIZE and repays_kernel(_INTERPRETING * self.size)
         compiled = self.is_compiled or is_repaid
-        return interruptible(self.size, run_loop, loop, compiled, *arguments)
+        return interruptible(self.size, lambda: run_loop(loop, compiled, *arguments))
 
     def over_states(self, task: Callable[[int, int], T]) -> list[T]:
         """Run `task(first, stop)` on ranges of states with equal work, one range to a thread."""
