@@ -26,7 +26,7 @@ def pose(mdp: MDP, *, flatten: bool = False) -> Problem:
     """Return the problem whose values are the model's times the objective's sign."""
     objective, errors = mdp.objective, None
     if objective.is_probability:
-        rewards, sign = np.zeros(mdp.n_pairs), int(objective.sign)
+        rewards, sign = np.zeros_like(mdp.rewards), int(objective.sign)
         terminal_values = np.where(objective.target, objective.sign, 0.0)
     else:
         rewards = 0.0 - mdp.rewards if objective.minimize else mdp.rewards

@@ -80,7 +80,7 @@ PLATEAU_STATES = 12
 
 PLATEAU_SHARE, PLATEAU_COST = 0.1, 1e-12
 """A step of the perturbed problem costs this share of the residual tolerance, since its policy is
-slow; but at least that share of the value, so that doubles can show the cost."""
+slow; but at first no less than that share of the value, at which sweeps still converge."""
 
 PLATEAU_ROOM = 16
 """The upper bound is raised this many costs beyond a backup, so that it soon stops rising."""

@@ -6,7 +6,6 @@ Raising those until no backup raises them further gives an upper bound, as in op
 iteration (Hartmanns and Kaminski, 2020).
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,7 @@ from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
-from mdpkit.solvers.bounds.lyapunov import ValueEstimate
+from mdpkit.solvers.bounds.lyapunov import ValueEstimate, clipped
 from mdpkit.solvers.graph.attractors import make_proper
 from mdpkit.solvers.graph.components import strong_components
 from mdpkit.solvers.job import Job
@@ -26,6 +25,9 @@ from mdpkit.solvers.problem import TINY, Bounds, Problem
 
 Rows = tuple[Ints, Ints, Ints, Floats, Floats]
 """`offsets`, `indptr`, `indices`, `data` and `rewards`."""
+
+_LEAST_COST = 1e-14
+"""Doubles could not show a cost that is a smaller share of the value."""
 
 
 def has_plateaus(estimate: ValueEstimate) -> bool:
@@ -44,36 +46,40 @@ def has_plateaus(estimate: ValueEstimate) -> bool:
     return bool(np.bincount(labels + 1)[1:].max(initial=0) >= tuning.PLATEAU_STATES)
 
 
-def perturbed_optimum(
-    problem: Problem, values: Floats, level: float, job: Job, *, is_close: bool
-) -> tuple[Floats, Floats, Ints]:
-    """Return a cost by state that is tiny beside `values`, and the optimum and policy with it."""
-    share = max(level * tuning.PLATEAU_SHARE, tuning.PLATEAU_COST)
-    costs = Tolerance.of(problem, share, values).at(values, tuning.PLATEAU_COST / 100)
+def bracket(problem: Problem, values: Floats, share: float, job: Job, *, is_close: bool) -> Bounds:
+    """Return bounds by way of the problem in which each step costs this `share` of `values`.
+
+    Those are the start too, if they are close to the optimum. If sweeps find no upper bound,
+    nothing is claimed.
+    """
+    costs = Tolerance.of(problem, share, values).at(values, _LEAST_COST)
+    margin = tuning.LIKELY_STEPS * costs * ~problem.decided
     rewards = problem.rewards - problem.operator.by_pair(costs)
     perturbed = replace(problem.with_rewards(rewards), has_plateaus=True)
     # On a plateau values fall by only the cost in each sweep, so they must start from below.
-    low = values - tuning.LIKELY_STEPS * costs if is_close else problem.payoff_range[0]
+    low = values - margin if is_close else problem.payoff_range[0]
     start = np.where(problem.decided, problem.terminal_values, low)
     lower = improve(perturbed, start, Tolerance(costs / 2), job).values
-    return costs, lower, make_proper(problem, perturbed.greedy(lower)[1])
+    policy = make_proper(problem, perturbed.greedy(lower)[1])
+    guess = (np.maximum(lower, values) if is_close else lower) + margin
+    guess = clipped(problem, Bounds(guess, guess, guess, policy)).upper
+    upper = _superharmonic_above(problem, guess, tuning.PLATEAU_ROOM * costs, job)
+    if upper is None:
+        return Bounds.unknown(lower, policy)
+    return Bounds(
+        values.clip(lower, upper) if is_close else (lower + upper) / 2, lower, upper, policy
+    )
 
 
-def bracket(
-    problem: Problem, costs: Floats, lower: Floats, policy: Ints, job: Job
-) -> Iterator[Bounds]:
-    """Yield `lower` with a superharmonic function just above it, if sweeps find one."""
-    rows, upper, taken = problem.rows, lower.copy(), policy.astype(np.int32)
-    order, _ = sweep_order(problem, value_sources(problem))
-    compiled = rows.size > tuning.INTERPRETED_SWEEP_SIZE
-    model = *rows.arrays, problem.rewards
-    rooms = tuning.PLATEAU_ROOM * costs
-    raise_values = bind_loop(_raise_values, compiled, model, order, rooms, upper, taken)
+def _superharmonic_above(problem: Problem, upper: Floats, rooms: Floats, job: Job) -> Floats | None:
+    rows, (order, _) = problem.rows, sweep_order(problem, value_sources(problem))
+    arguments = (*rows.arrays, problem.rewards), order, rooms, upper, problem.first_policy()
+    raise_values = bind_loop(_raise_values, rows.size > tuning.INTERPRETED_SWEEP_SIZE, *arguments)
     for _ in range(tuning.PLATEAU_ROUNDS):
         job.spend(0, None)
         if not raise_values():
-            yield Bounds((lower + upper) / 2, lower, upper, policy)
-            return
+            return upper
+    return None
 
 
 def _raise_values(rows: Rows, order: Ints, rooms: Floats, upper: Floats, taken: Ints) -> bool:

@@ -1,7 +1,7 @@
 """The order in which bounds are tried: the cheapest first, and long decimals last."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -87,6 +87,9 @@ class Search:
 
     def _is(self, criterion: accuracy.Criterion, bounds: Bounds) -> bool:
         return criterion(self.problem, bounds.values, errors_of(bounds), self.job.tol)
+
+    def _excess(self, bounds: Bounds) -> float:
+        return accuracy.excess(self.problem, bounds.values, errors_of(bounds), self.job.tol)
 
     def _in_doubles(self) -> Iterator[Bounds]:
         """Run the method with ever smaller residuals, and then solve for what they leave."""
@@ -182,10 +185,9 @@ class Search:
             yield from self._bracketed(values, job.auxiliary("proving the bound"), is_close=True)
         yield from self._offer(lyapunov.from_residuals(estimate, tolerance, job))
 
-    def _offer(self, found: Iterator[Bounds]) -> Iterator[Bounds]:
+    def _offer(self, found: Iterable[Bounds]) -> Iterator[Bounds]:
         for bounds in found:
-            excess = accuracy.excess(self.problem, bounds.values, errors_of(bounds), self.job.tol)
-            if excess <= 1:
+            if (excess := self._excess(bounds)) <= 1:
                 yield bounds
             elif excess < np.inf:
                 self._least_excess = min(self._least_excess, excess)
@@ -193,10 +195,15 @@ class Search:
                 self._held.sort(key=lambda entry: entry[0])
 
     def _bracketed(self, values: Floats, job: Job, *, is_close: bool) -> Iterator[Bounds]:
-        problem = self.problem
-        found = plateaus.perturbed_optimum(problem, values, self._level, job, is_close=is_close)
-        self.values = self.values if is_close else found[1]
-        yield from self._offer(plateaus.bracket(problem, *found, job))
+        """Yield bounds for plateaus, and narrower ones if the policy is too slow for the first."""
+        share = max(self._level * tuning.PLATEAU_SHARE, tuning.PLATEAU_COST)
+        for _ in range(2):
+            bounds = plateaus.bracket(self.problem, values, share, job, is_close=is_close)
+            yield from self._offer([bounds])
+            self.values, excess = bounds.values, self._excess(bounds)
+            if not 1 < excess < np.inf:
+                return
+            values, share, is_close = bounds.values, share / (4 * excess), True
 
     def _refined(self, estimate: ValueEstimate) -> Iterator[Bounds]:
         """Take a step of iterative refinement, with the residuals and the sum in long doubles."""

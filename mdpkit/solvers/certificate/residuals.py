@@ -132,8 +132,8 @@ def _ceilings_by_backup(problem: Problem, values: Floats) -> Floats:
     """A backup plus its error grows with the backup, so a state's best pair bounds all others."""
     centred, own, size = _centred(problem, values)
     rewards, best = problem.rewards, np.empty(problem.n_states)
-    errors = _NO_ERRORS if problem.reward_errors is None else problem.reward_errors
-    if (error := errors.max(initial=0.0)) > backup_rounding(problem) * size:
+    errors, error = problem.reward_errors, 0.0
+    if errors is not None and (error := errors.max()) > backup_rounding(problem) * size:
         rewards, error = rewards + errors, 0.0
     model = rewards, problem.discount, np.zeros(problem.n_states, bool)
     problem.operator.backup(*model, centred, best, problem.first_policy())

@@ -164,12 +164,11 @@ class _Sweeper:
     def _trial_rounds(self, reach: int) -> int:
         """Return the rounds before their rate is judged: about what a few LUs would cost."""
         problem, rounds = self.problem, max(tuning.TRIAL_ROUNDS, self.patience // 50)
-        if problem.has_plateaus or problem.is_nearly_undiscounted:
-            return self.patience
-        if not problem.terminal_values.any() or self.allowance.bonus:
-            return rounds
-        depth = 2 * reach * problem.n_states // problem.operator.n_pairs
-        return max(rounds, min(depth, self.patience))
+        if problem.terminal_values.any() and not self.allowance.bonus:
+            depth = 2 * reach * problem.n_states // problem.operator.n_pairs
+            # On a plateau, policy iteration does far worse than usual.
+            rounds = max(rounds, depth * (4 if problem.has_plateaus else 1))
+        return min(rounds, 2 * self.patience)
 
     def _slide(self, first: int, stop: int, width: int, reach: int, trial: int) -> bool:
         """Pass a window over a component, as far as it will go. Return whether nothing moved."""
@@ -189,7 +188,7 @@ class _Sweeper:
     def _is_stuck(self, run: Convergence, trial: int) -> bool:
         if run.rounds < trial or run.rounds + run.rounds_left <= self.patience:
             return False
-        is_wide = trial > self._trial_rounds(0)
+        is_wide = trial > self._trial_rounds(0) and not self.problem.has_plateaus
         if is_wide and self.allowance.relative and self.problem.may_be_nearly_improper:
             raise NearlyImproper(self._result())
         return True
