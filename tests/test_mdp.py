@@ -1,6 +1,7 @@
 """Models from arrays: every layout, every refusal, and nothing shared with the caller."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -116,6 +117,14 @@ def test_the_callers_arrays_are_neither_changed_nor_shared():
     assert mdp.transitions.toarray().tolist() == [[0.25, 0.75], [0, 1]]
     assert mdp.rewards.tolist() == [1, 1]
     assert not pickle.loads(pickle.dumps(mdp)).rewards.flags.writeable
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_durations_may_be_a_list_and_stay_the_callers(kind):
+    durations = kind([2.0])
+    mdp = replace(MDP.from_arrays([[[1]]], [3], objective=Average()), durations=durations)
+    durations[0] = 5.0
+    assert mdpkit.solve(mdp).start_value == pytest.approx(1.5)
 
 
 def test_a_step_gives_a_reward_that_really_occurs():

@@ -7,6 +7,7 @@ from scipy.sparse.linalg import spsolve
 
 import mdpkit
 from mdpkit import MDP, Average, Discounted, Reach, Total
+from tests.benchmarks.families import lake
 
 
 def walk(n, ups, objective, rewards=0.0, terminal=None):
@@ -110,3 +111,28 @@ def test_a_wide_lake_where_a_policy_can_dawdle_for_ever_so_long(hole):
     going = (1 - 1e-15) * sp.diags_array(1.0 * ~mdp.terminal) @ mdp.transitions[pairs]
     earned = spsolve((sp.eye_array(mdp.n_states) - going).tocsc(), mdp.rewards[pairs])
     assert earned == pytest.approx(solution.values, abs=2e-6)
+
+
+def test_a_plateau_between_gains_that_have_errors():
+    """The goal leads to a loop of gain 0.4, so each gain is 0.4 of the probability of the goal."""
+    mdp = lake(60, avoid=False)
+    goal, n = mdp.n_states - 1, mdp.n_states
+    P = sp.block_diag([mdp.transitions, [[0.0]]], "lil")
+    P[-2, goal], P[-2, n], P[-1, goal], P[-1, n] = 0.8, 0.2, 0.3, 0.7
+    states = np.append(np.arange(n).repeat(np.diff(mdp.offsets)), n)
+    ends = np.flatnonzero(mdp.terminal[:-1])
+    looping = MDP.from_pairs(P, 1.0 * (states == n), states, objective=Average(), terminal=ends)
+    gains = mdpkit.solve(looping).values
+    assert gains[:n] == pytest.approx(0.4 * mdpkit.solve(mdp).values, abs=2e-6)
+
+
+def test_an_acyclic_model_of_middle_size_takes_one_backup_a_state():
+    n = 3_000
+    P = sp.eye_array(n, k=1) / 2 + sp.eye_array(n, k=2) / 2
+    mdp = MDP.from_arrays([P], np.ones(n), objective=Total(), terminal=[n - 2, n - 1])
+    exact = [0.0, 0.0]
+    while len(exact) < n:
+        exact.append(1 + (exact[-1] + exact[-2]) / 2)
+    solution = mdpkit.solve(mdp)
+    assert solution.method == "backward induction"
+    assert solution.values == pytest.approx(exact[::-1], abs=1e-6)

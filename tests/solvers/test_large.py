@@ -90,6 +90,18 @@ def test_the_uniform_policy_is_evaluated(name):
     )
 
 
+@pytest.mark.parametrize(
+    "build", [lambda: grid(170, 1), lambda: grid(170, 0.99), lambda: forest(25_000, 0.999)]
+)
+def test_the_occupancy_solves_the_transposed_equations(build):
+    mdp = build().mdp()
+    solution = mdpkit.solve(mdp)
+    chain = mdp.transitions[mdp.offsets[:-1] + solution.policy]
+    going = sp.diags_array(mdp.objective.discount * ~mdp.terminal) @ chain
+    visits = spsolve((sp.eye_array(mdp.n_states) - going).T.tocsc(), mdp.start) * ~mdp.terminal
+    assert np.abs(solution.occupancy() - visits).sum() <= 1e-9 * visits.sum()
+
+
 @pytest.mark.parametrize("name", ["garnet", "forest", "inventory", "queue"])
 def test_gain_and_bias_solve_the_optimality_equation(name):
     mdp = WORKLOADS[name]().mdp(Average())

@@ -54,7 +54,8 @@ def bracket(problem: Problem, values: Floats, share: float, job: Job, *, is_clos
     """
     costs = Tolerance.of(problem, share, values).at(values, _LEAST_COST)
     margin = tuning.LIKELY_STEPS * costs * ~problem.decided
-    rewards = problem.rewards - problem.operator.by_pair(costs)
+    errors = 0.0 if problem.reward_errors is None else 2 * problem.reward_errors
+    rewards = problem.rewards - errors - problem.operator.by_pair(costs)
     perturbed = replace(problem.with_rewards(rewards), has_plateaus=True)
     # On a plateau values fall by only the cost in each sweep, so they must start from below.
     low = values - margin if is_close else problem.payoff_range[0]
@@ -63,7 +64,9 @@ def bracket(problem: Problem, values: Floats, share: float, job: Job, *, is_clos
     policy = make_proper(problem, perturbed.greedy(lower)[1])
     guess = (np.maximum(lower, values) if is_close else lower) + margin
     guess = clipped(problem, Bounds(guess, guess, guess, policy)).upper
-    upper = _superharmonic_above(problem, guess, tuning.PLATEAU_ROOM * costs, job)
+    upper = _superharmonic_above(
+        problem.with_rewards(problem.rewards + errors), guess, tuning.PLATEAU_ROOM * costs, job
+    )
     if upper is None:
         return Bounds.unknown(lower, policy)
     return Bounds(
