@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -105,8 +106,12 @@ class FlatTransitions(Transitions):
         return means
 
     def push(self, weights: Floats) -> Floats:
-        masses: Floats = weights @ self.matrix
+        masses: Floats = self._transpose @ weights
         return masses
+
+    @cached_property
+    def _transpose(self) -> Any:
+        return self.matrix.T
 
     def restrict(self, pairs: Ints) -> Transitions:
         return FlatTransitions(self.matrix[pairs])

@@ -145,8 +145,10 @@ class Occupation:
     def _sums(
         self, amounts: dict[str, Floats], steps: Mass, endless: Mask | None, objective: Objective
     ) -> dict[str, float]:
+        pairs = self.policy.pairs.astype(np.intp)
+
         def total(amount: Floats) -> float:
-            taken = amount[self.policy.pairs] * self._is_taken
+            taken = amount[pairs] * self._is_taken
             if not taken.any():
                 return 0.0
             found, error = _dot(steps.values, taken), steps.error * np.abs(taken).max()

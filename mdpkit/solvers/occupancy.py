@@ -74,13 +74,13 @@ class Chain:
         self._rows = rows.flat_if_better() if isinstance(rows, FactoredTransitions) else rows
         operator = operator_of(self._rows, policy.offsets, flatten or eliminate)
         self._moving = policy.probabilities * ~mdp.ends[operator.owners]
-        self._staying: Floats | float = 0.0
+        self._staying: Floats | None = None
         if timing:
             operator = lazy(operator, moving := timing.moving[policy.pairs])
             self._staying = np.add.reduceat(self._moving * (1 - moving), policy.offsets[:-1])
             self._moving *= moving
         self._operator = operator if policy.is_deterministic else operator.mix(policy.probabilities)
-        self._owners = owners(policy.offsets)
+        self._owners = slice(None) if policy.is_deterministic else owners(policy.offsets)
 
     def by_pair(self, by_state: Floats) -> Floats:
         """Split steps by state among the pairs of the policy. None is taken in an end."""
@@ -89,7 +89,8 @@ class Chain:
 
     def push(self, mass: Floats) -> Floats:
         """Return where `mass` is one step later, but for what is in an end."""
-        return self._rows.push(mass[self._owners] * self._moving) + self._staying * mass
+        moved = self._rows.push(mass[self._owners] * self._moving)
+        return moved if self._staying is None else moved + self._staying * mass
 
     @cached_property
     def reachable(self) -> Mask:

@@ -23,6 +23,9 @@ from mdpkit.solvers.problem import Problem
 _LEAST_SCALE = 1e-100
 """Squares of residuals that are scaled by more than this would overflow."""
 
+_UNTHREADED = 5_000
+"""BLAS starts no thread for an inner product of this length."""
+
 
 class Singular(Exception):
     """As far as doubles can tell, the chain is never absorbed."""
@@ -151,7 +154,8 @@ def bicgstab(apply: Callable[[Floats], Floats], given: Floats) -> Iterator[tuple
 
 
 def _dot(first: Floats, second: Floats) -> np.float64:
-    return np.float64(np.einsum("i,i", first, second))
+    is_short = len(first) <= _UNTHREADED
+    return np.float64(first.dot(second) if is_short else np.einsum("i,i", first, second))
 
 
 def _system(chain: Problem) -> Any:
@@ -240,8 +244,11 @@ def _entries(chain: Problem) -> tuple[Ints, Floats, Floats]:
 
 def _matrix(chain: Problem) -> Csr:
     (_, moves, diagonal), rows = _entries(chain), chain.rows
-    matrix = sp.diags_array(diagonal, format="csr")
-    return matrix - sp.csr_array((moves, rows.indices, rows.indptr), matrix.shape)
+    numbers, firsts = np.arange(chain.n_states + 1, dtype=np.int32), rows.indptr[:-1]
+    arrays = np.insert(-moves, firsts, diagonal), np.insert(rows.indices, firsts, numbers[:-1])
+    matrix = sp.csr_array((*arrays, rows.indptr + numbers), (chain.n_states,) * 2)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _invert(chain: Problem) -> Callable[[Floats], Floats]:

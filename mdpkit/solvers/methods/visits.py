@@ -33,6 +33,9 @@ Push = Callable[[Floats], Floats]
 _ACCURACY = 1e-13
 """The sum of the residuals that is asked for, as a share of the sum of the visits."""
 
+_SWEEPS_EXCEED = 100
+"""Sweeps leave residuals at least this far within their tolerance, as most states settle early."""
+
 
 def expected_visits(
     chain: Problem, push: Push, inflow: Floats, guess: Floats, *, by_sweeps: bool
@@ -48,10 +51,12 @@ def expected_visits(
         size, aim = np.abs(residuals).sum(), _ACCURACY * visits.sum()
         if size <= aim or (count > 1 and not size < last / 2):
             break
-        floor = np.abs(residuals).max() * np.clip(aim / size, 32 * EPSILON, 0.1) / 4
-        tolerance = (
-            Tolerance(100 * floor / len(visits), 4 * _ACCURACY) if by_sweeps else Tolerance(floor)
-        )
+        if by_sweeps:
+            tolerance = Tolerance(_SWEEPS_EXCEED * aim / len(visits), _SWEEPS_EXCEED * _ACCURACY)
+        else:
+            tolerance = Tolerance(
+                np.abs(residuals).max() * np.clip(aim / size / 4, 8 * EPSILON, 0.1)
+            )
         step = _values(adjoint.with_rewards(np.append(residuals, 0.0)), tolerance, by_sweeps)
         visits, last = np.maximum(visits + step[:-1], 0.0), size
     else:

@@ -162,7 +162,7 @@ class FlatOperator(Operator):
     def run(self, loop: Callable[..., T], *arguments: Any) -> T:
         """Run a loop of `core.loops` that goes over all the nonzeros in one call."""
         # Both forms give the same bits, so a process that solves many models may change over.
-        is_repaid = self.size > tuning.TINY_SIZE and repays_kernel(_INTERPRETING * self.size)
+        is_repaid = self.size > tuning.DENSE_STATES and repays_kernel(_INTERPRETING * self.size)
         compiled = self.is_compiled or is_repaid
         return interruptible(self.size, lambda: run_loop(loop, compiled, *arguments))
 
