@@ -145,16 +145,17 @@ class Occupation:
     def _sums(
         self, amounts: dict[str, Floats], steps: Mass, endless: Mask | None, objective: Objective
     ) -> dict[str, float]:
-        pairs = self.policy.pairs.astype(np.intp)
+        is_taken = ~self.mdp.ends.repeat(np.diff(self.policy.offsets))
+        pairs, weights = self.policy.pairs[is_taken].astype(np.intp), steps.values[is_taken]
+        lasting = pairs[:0] if endless is None else pairs[endless[is_taken]]
 
         def total(amount: Floats) -> float:
-            taken = amount[pairs] * self._is_taken
-            if not taken.any():
+            taken = amount[pairs]
+            if not (size := max(taken.max(initial=0), -taken.min(initial=0))):
                 return 0.0
-            found, error = _dot(steps.values, taken), steps.error * np.abs(taken).max()
-            if error <= self.tol * min(abs(found), 1) and (
-                endless is None or not taken[endless].any()
-            ):
+            found = _dot(weights, taken)
+            is_accurate = steps.error * size <= self.tol * min(abs(found), 1)
+            if is_accurate and not amount[lasting].any():
                 return found
             return self._evaluated(amount, objective)
 
@@ -170,10 +171,6 @@ class Occupation:
     def _is_sharded(self) -> bool:
         """A cluster computes no adjoint, so there each amount takes an evaluation."""
         return isinstance(self.mdp.operator, ShardedTransitions)
-
-    @cached_property
-    def _is_taken(self) -> Mask:
-        return ~self.mdp.ends[owners(self.policy.offsets)]
 
     def _accurate(self, found: Mass, compute: Callable[[bool], Mass]) -> Floats:
         if not found.error <= self.tol * max(found.values.sum(), 1) < np.inf:
