@@ -7,12 +7,13 @@ import scipy.sparse as sp
 import mdpkit
 from mdpkit.core import products
 from mdpkit.core.frames import Axis, rearrange
+from mdpkit.core.loops import can_compile
 from mdpkit.solvers.operators import factored
 
 
 @pytest.fixture
 def rng(monkeypatch):
-    monkeypatch.setattr(products, "repays_kernel", lambda work: True)
+    monkeypatch.setattr(products, "repays_kernel", lambda work: can_compile())
     return np.random.default_rng(0)
 
 

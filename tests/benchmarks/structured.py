@@ -2,6 +2,8 @@
 
 Arguments name the models to run. `--peers` adds QuantEcon, and mdpax if the environment variable
 `MDPAX_PYTHON` names an interpreter that has it. Each model runs in a process of its own.
+
+The compiler was tuned on all the models but `spares`, `airline` and `portfolio`.
 """
 
 import os
