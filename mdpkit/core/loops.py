@@ -1,6 +1,8 @@
 """Loops that cannot be vectorized. Each is written once: Python or numba runs it, by its size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from inspect import isfunction
 from typing import Any, TypeVar
@@ -8,6 +10,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 T = TypeVar("T")
+
+_is_repeated: ContextVar[bool] = ContextVar("is_repeated", default=False)
+
+
+@contextmanager
+def repeated() -> Iterator[None]:
+    """Mark a job as one of many, which together repay loading numba at a smaller size."""
+    token = _is_repeated.set(True)
+    try:
+        yield
+    finally:
+        _is_repeated.reset(token)
+
+
+def is_repeated() -> bool:
+    """Return whether the job at hand is one of many."""
+    return _is_repeated.get()
 
 
 def run_loop(loop: Callable[..., T], compiled: bool, *arguments: Any) -> T:

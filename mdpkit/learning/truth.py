@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdpkit.core import progress
-from mdpkit.core.loops import run_loop
+from mdpkit.core.loops import repeated, run_loop
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Solution
 from mdpkit.core.types import Floats, Ints
@@ -92,6 +92,7 @@ class GroundTruth:
         return {phase: _true_values(phase.mdp, self._agent) for phase in self._phases}
 
 
+@repeated()
 def _start_value(mdp: MDP, policy: Ints) -> float:
     """Return a policy's start value, or NaN if it takes too long to end to be certified."""
     try:

@@ -3,6 +3,8 @@
 None of them bears on whether a bound holds: the certificate does not import this module.
 """
 
+from mdpkit.core.loops import is_repeated
+
 # The size of a model
 
 TINY_SIZE = 2_000
@@ -35,7 +37,8 @@ COSTLY_ACTIONS = 500
 
 def is_large(n_pairs: int, size: int) -> bool:
     """Whether kernels repay loading numba. A few long rows gain little over SciPy's product."""
-    return n_pairs >= (5_000 if size >= 400_000 else 20_000) or size >= 2_500_000
+    least = 2_500 if is_repeated() else 5_000 if size >= 400_000 else 20_000
+    return n_pairs >= least or size >= 2_500_000
 
 
 # Reductions

@@ -19,6 +19,7 @@ from mdpkit import limits, loading
 from mdpkit.core import progress
 from mdpkit.core.arguments import check_executor
 from mdpkit.core.cluster import ClusterError, Watched
+from mdpkit.core.loops import repeated
 from mdpkit.core.results import Evaluation, broken_constraints, named_totals
 from mdpkit.errors import LimitError, MdpError, ModelError, SolveError
 from mdpkit.language import Model
@@ -132,7 +133,7 @@ class _PointSolver:
 
     def __call__(self, point: Point) -> PointResult:
         try:
-            with progress.listening(None):
+            with progress.listening(None), repeated():
                 mdp = self.model.compile({**self.params, **point.params}, self.objective)
                 find = solve if self.policy is None else partial(evaluate, policy=self.policy)
                 return _with_result(point, find(mdp, **self.options), self.options["tol"])

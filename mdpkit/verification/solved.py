@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.loops import repeated
 from mdpkit.core.matching import PairIndex
 from mdpkit.core.mdp import MDP
 from mdpkit.core.paths import ShortestPaths
@@ -65,10 +66,12 @@ class SolvedModel:
         return self._model.compile(self.params)
 
     @cached_property
+    @repeated()
     def solution(self) -> Solution:
         return solve(self.mdp)
 
     @cached_property
+    @repeated()
     def result(self) -> Evaluation:
         return self.solution if self.policy is None else evaluate(self.mdp, self.policy)
 

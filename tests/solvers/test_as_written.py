@@ -114,7 +114,11 @@ def test_a_rate_of_loss_far_below_the_tolerance_is_an_answer():
 
 @pytest.mark.parametrize(
     ("mdp", "ratio"),
-    [(lambda: families.overflow(5_000), 11 / 9), (lambda: families.gambler(2_000), 1.5)],
+    [
+        (lambda: families.overflow(5_000), 11 / 9),
+        (lambda: families.overflow(9_000), 11 / 9),
+        (lambda: families.gambler(2_000), 1.5),
+    ],
 )
 def test_probabilities_that_underflow_leave_the_others_their_digits(mdp, ratio):
     """Both come to the gambler's ruin."""

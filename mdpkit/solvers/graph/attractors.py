@@ -127,9 +127,14 @@ def make_proper(problem: Problem, policy: Ints) -> Ints:
 
 
 def quickest_greedy(problem: Problem, values: Floats, slack: Floats) -> Ints:
-    """Return a greedy policy that breaks ties, of up to `slack`, towards the decided states."""
+    """Return a greedy policy that breaks ties, of up to `slack`, towards the best ends.
+
+    A nearer end that is worse may lie beyond states that steer away from it, and then never comes.
+    """
     operator = problem.operator
     q = operator.expect(values)
     q += problem.rewards
     ties = q >= operator.by_pair(operator.best(q)[0] - slack)
-    return attractor_strategy(operator, problem.decided, ties & problem.open_pairs)
+    ends = np.where(problem.decided, problem.terminal_values, -np.inf)
+    is_best = problem.decided & (ends == ends.max())
+    return make_proper(problem, attractor_strategy(operator, is_best, ties & problem.open_pairs))
