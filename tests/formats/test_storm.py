@@ -143,10 +143,11 @@ def test_a_label_and_a_variable_may_share_a_name(prism, objective, value):
     assert mdpkit.solve(prism(objective, TWINS, p=0.25)).value(done=False, ok=False) == value
 
 
-def test_a_jani_file_brings_its_property(tmp_path):
+@pytest.mark.parametrize("path", ["F ok", "F<=9 ok"])
+def test_a_jani_file_brings_its_property(tmp_path, path):
     (tmp_path / "m.prism").write_text(TWINS)
     program = stormpy.parse_prism_program(tmp_path / "m.prism")
-    jani, queries = program.to_jani([stormpy.parse_property('"win": Pmax=? [ F ok ]', program)])
+    jani, queries = program.to_jani([stormpy.parse_property(f'"win": Pmax=? [ {path} ]', program)])
     stormpy.io.export_jani_to_file(tmp_path / "m.jani", jani, queries)
     assert mdpkit.solve(mdpkit.load(tmp_path / "m.jani", params={"p": 0.5})).start_value == 0.5
     with pytest.raises(mdpkit.ModelError, match="one of these as the objective: win"):

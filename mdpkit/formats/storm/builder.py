@@ -24,7 +24,7 @@ _FORMS = (
 _UNNAMED = "default"
 """What Storm's export calls a reward structure without a name."""
 _OUTSIDE = "out_of_bounds"
-_BOUND = r"(?:(<=?)(?P<steps>.+?))?"
+_BOUND = r"(?:(?:steps)?(<=?)(?P<steps>.+?))?"
 
 
 class Refusal(Exception):

@@ -201,7 +201,10 @@ class Search:
             bounds = plateaus.bracket(self.problem, values, share, job, is_close=is_close)
             yield from self._offer([bounds])
             self.values, excess = bounds.values, self._excess(bounds)
-            if not 1 < excess < np.inf:
+            if excess > tuning.NEAR_MISS**2 and self._is(accuracy.is_acceptable, bounds):
+                # The digits of tiny values rest on the slow policies, and are out of reach.
+                yield bounds
+            if not 1 < excess <= tuning.NEAR_MISS**2:
                 return
             values, share, is_close = bounds.values, share / (4 * excess), True
 

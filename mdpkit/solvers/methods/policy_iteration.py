@@ -90,6 +90,7 @@ class _Improver:
         is_slow = switched < problem.n_states / 100 and residual > self._residual / 2
         self._residual, self._slow_rounds = residual, (self._slow_rounds + 1) * is_slow
         steps = self.solver.products * operator.n_states // operator.n_pairs * problem.is_flat
+        steps = min(steps, tuning.LOOKAHEAD // 4)
         if self._slow_rounds == tuning.SLOW_IMPROVEMENTS:
             policy = self._switch(policy, values, forcing)
         elif self._slow_rounds > tuning.SLOW_IMPROVEMENTS:
