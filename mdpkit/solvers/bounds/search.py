@@ -93,15 +93,13 @@ class Search:
 
     def _in_doubles(self) -> Iterator[Bounds]:
         """Run the method with ever smaller residuals, and then solve for what they leave."""
-        problem, estimate = self.problem, None
+        estimate = None
         for _ in range(tuning.ROUNDS):
-            tolerance = Tolerance.of(problem, self._level, self.values)
+            tolerance = Tolerance.of(self.problem, self._level, self.values)
             try:
-                iterate = improve(problem, self.values, tolerance, self.job)
+                iterate = improve(self.problem, self.values, tolerance, self.job)
             except NearlyImproper as stall:
-                # The digits of small values may rest on those policies, so they are given up.
-                size = float(np.clip(np.abs(stall.values).max(), TINY, 1.0))
-                problem = self.problem = replace(problem, least_size=size, has_plateaus=True)
+                self._give_up_digits(stall.values)
                 yield from self._bracketed(stall.values, self.job, is_close=False)
                 continue
             if not np.isfinite(iterate.values).all():
@@ -112,10 +110,10 @@ class Search:
             is_exact = (estimate.residual <= 4 * EXACT * np.abs(self.values)).all()
             if is_exact or self._level <= EXACT:
                 break
-            if not problem.is_flat and self._lacks_only_unprovable_digits():
+            if not self.problem.is_flat and self._lacks_only_unprovable_digits():
                 break
             self._level /= 4 * max(self._least_excess, 1) if self._least_excess < np.inf else 1e3
-        if estimate and problem.is_flat:
+        if estimate and self.problem.is_flat:
             yield from self._refined(estimate)
 
     def _lacks_only_unprovable_digits(self) -> bool:
@@ -197,16 +195,20 @@ class Search:
     def _bracketed(self, values: Floats, job: Job, *, is_close: bool) -> Iterator[Bounds]:
         """Yield bounds for plateaus, and narrower ones if the policy is too slow for the first."""
         share = max(self._level * tuning.PLATEAU_SHARE, tuning.PLATEAU_COST)
-        for _ in range(2):
+        for _ in range(tuning.ROUNDS):
             bounds = plateaus.bracket(self.problem, values, share, job, is_close=is_close)
+            if tuning.NEAR_MISS**2 < self._excess(bounds) < np.inf:
+                self._give_up_digits(bounds.values)
             yield from self._offer([bounds])
             self.values, excess = bounds.values, self._excess(bounds)
-            if excess > tuning.NEAR_MISS**2 and self._is(accuracy.is_acceptable, bounds):
-                # The digits of tiny values rest on the slow policies, and are out of reach.
-                yield bounds
-            if not 1 < excess <= tuning.NEAR_MISS**2:
+            if not 1 < excess < np.inf:
                 return
             values, share, is_close = bounds.values, share / (4 * excess), True
+
+    def _give_up_digits(self, values: Floats) -> None:
+        """Ask only for absolute accuracy, as small values may rest on nearly improper policies."""
+        size = float(np.clip(np.abs(values).max(), TINY, 1.0))
+        self.problem = replace(self.problem, least_size=size, has_plateaus=True)
 
     def _refined(self, estimate: ValueEstimate) -> Iterator[Bounds]:
         """Take a step of iterative refinement, with the residuals and the sum in long doubles."""
