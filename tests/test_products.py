@@ -39,6 +39,14 @@ def test_sparse_products(rng, layers, rows):
         np.testing.assert_allclose(products.sparse_times(matrix, dense), expected, rtol=1e-15)
 
 
+def test_scipy_multiplies_if_the_vector_kernel_does_not_compile(rng, monkeypatch):
+    assert products._has_vector_kernel()
+    monkeypatch.setattr("mdpkit.core.simd.multiply_tiles", None)
+    monkeypatch.setattr(products, "_has_vector_kernel", products._has_vector_kernel.__wrapped__)
+    matrix, dense = sp.random_array((9, 5), density=0.5, format="csr", rng=rng), rng.random((5, 4))
+    np.testing.assert_array_equal(products.sparse_times(matrix, dense[None])[0], matrix @ dense)
+
+
 def test_transpositions(rng):
     for _ in range(50):
         old = tuple(Axis(size) for size in rng.integers(1, 6, rng.integers(1, 8)).tolist())

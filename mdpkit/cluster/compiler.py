@@ -21,7 +21,7 @@ from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.compiler import Compiled, Tests, compile_dynamics, explored
 from mdpkit.language.exploration.labels import unify
-from mdpkit.language.exploration.starts import Start
+from mdpkit.language.exploration.starts import StartDistribution
 from mdpkit.language.model import Model
 
 _MAX_PAIRS = 2**31 - 1
@@ -43,7 +43,7 @@ def compile_on(
 def _dynamics(
     cluster: Cluster,
     worlds: Sequence[World],
-    starts: Sequence[Start],
+    starts: Sequence[StartDistribution],
     objective: core.Objective,
     ledger: Ledger,
     ends_at_target: bool,

@@ -28,7 +28,7 @@ from mdpkit.language.exploration.keysets import KeySet, positions, union
 from mdpkit.language.exploration.pieces import FlatExpander
 from mdpkit.language.exploration.reports import error_of
 from mdpkit.language.exploration.sizes import Size
-from mdpkit.language.exploration.starts import Start
+from mdpkit.language.exploration.starts import StartDistribution
 from mdpkit.language.exploration.steps import KEY
 
 _FAN_IN = 4
@@ -118,7 +118,9 @@ class ClusterSearch:
         del parts, tasks, homes
         return self._place(np.flatnonzero(seen))
 
-    def error(self, start: Start, objective: str, compile_here: Callable[[], object]) -> ModelError:
+    def error(
+        self, start: StartDistribution, objective: str, compile_here: Callable[[], object]
+    ) -> ModelError:
         """Return the usual error for the fault nearest to the start, with a shortest way there.
 
         Where few states lie nearer, `compile_here` raises it, together with any other faults.

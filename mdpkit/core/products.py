@@ -6,7 +6,7 @@ same order. A process turns to numba once it has lost about as much time as load
 
 import math
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -130,7 +130,8 @@ def sparse_times(matrix: Csr, tensor: Floats, result: Floats | None = None) -> F
     (layers, depth, width), n_rows = tensor.shape, matrix.shape[0]
     result = np.empty((layers, n_rows, width)) if result is None else result
     cost = width // _LANES + 1
-    if matrix.format != "csr" or not repays_kernel(work := layers * matrix.nnz * cost):
+    work = layers * matrix.nnz * cost
+    if matrix.format != "csr" or not (repays_kernel(work) and _has_vector_kernel()):
         product = matrix @ tensor.transpose(1, 0, 2).reshape(depth, -1)
         result[:] = product.reshape(n_rows, layers, width).transpose(1, 0, 2)
         return result
@@ -148,6 +149,20 @@ def sparse_times(matrix: Csr, tensor: Floats, result: Floats | None = None) -> F
     task = partial(multiply_tiles, tuple(arrays), result)
     in_parts(task, layers * down * across, work, work_before if layers * down > 8 else None)
     return result
+
+
+@cache
+def _has_vector_kernel() -> bool:
+    """Return whether `simd` compiles. It writes LLVM's instructions, which a release may change."""
+    try:
+        from mdpkit.core.simd import multiply_tiles
+
+        indptr, indices = np.array([0, 1], np.int32), np.zeros(1, np.int32)
+        factors = indptr, indices, np.full(1, 2.0), np.full((1, 1, 2), 3.0)
+        multiply_tiles(tuple(map(read_only, factors)), result := np.empty((1, 1, 2)), 0, 1)
+    except Exception:
+        return False
+    return bool((result == 6).all())
 
 
 def best_pairs(

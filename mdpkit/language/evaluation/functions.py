@@ -10,7 +10,7 @@ import numpy as np
 
 from mdpkit.language.evaluation import arithmetic, board, constructors, lists
 from mdpkit.language.evaluation.arithmetic import number
-from mdpkit.language.evaluation.space import Space, Variable
+from mdpkit.language.evaluation.space import EncodedVariable, Space
 from mdpkit.language.evaluation.values import Value, is_list, is_name, length, require
 
 
@@ -94,7 +94,7 @@ FUNCTIONS = {
     "marked": Builtin(board.Board.marked),
     "code": Builtin(lambda domain, value: domain.codes(value)[0]),
     # What unrolling makes of an assignment to a state variable.
-    "accept": Builtin(Variable.accept),
+    "accept": Builtin(EncodedVariable.accept),
     "accept item": Builtin(lambda variable, item: variable.domain.accept(item, variable.name)),
     "code of item": Builtin(Space.code),
 }

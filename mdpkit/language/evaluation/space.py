@@ -22,7 +22,7 @@ from mdpkit.language.evaluation.values import Value, is_list, length, require, t
 Keys: TypeAlias = NDArray[Any]
 
 
-class Variable:
+class EncodedVariable:
     """A state variable. Its code counts `stride` times in a key; an array's first code, most."""
 
     def __init__(self, name: str, domain: Domain, count: int | None, stride: int) -> None:
@@ -64,7 +64,7 @@ class Space:
         self.size = 1
         backwards = []
         for name, domain, count in reversed(declared):
-            backwards.append(Variable(name, domain, count, self.size))
+            backwards.append(EncodedVariable(name, domain, count, self.size))
             self.size *= backwards[-1].size
         self.variables = {variable.name: variable for variable in reversed(backwards)}
         self.dtype = np.dtype(np.int64 if self.size < 2**62 else object)
@@ -97,7 +97,7 @@ class Space:
                 stride *= variable.domain.size
         return total
 
-    def code(self, variable: Variable, position: int, item: Value) -> Value:
+    def code(self, variable: EncodedVariable, position: int, item: Value) -> Value:
         """Return the code of an accepted item. One outside the domain is a fault."""
         codes, inside = variable.domain.codes(item)
         try:
@@ -127,7 +127,7 @@ class Space:
         freeze(*(stored.codes for stored in columns))
         return columns
 
-    def _empty_column(self, variable: Variable, size: int) -> names.Variable:
+    def _empty_column(self, variable: EncodedVariable, size: int) -> names.Variable:
         domain, symbols = variable.domain, None
         if isinstance(domain, IntegerRange):
             symbols = (False, True) if domain.is_bool else None
@@ -156,7 +156,7 @@ class Space:
         parts += [f"action {action}"] * bool(action)
         return [f"in {', '.join(parts)}"] if parts else []
 
-    def _codes(self, keys: Keys) -> Iterator[tuple[Variable, list[Any]]]:
+    def _codes(self, keys: Keys) -> Iterator[tuple[EncodedVariable, list[Any]]]:
         """From the last variable to the first: the column of codes of each of its items."""
         for variable in reversed(self.variables.values()):
             codes, size = [], variable.domain.size

@@ -44,7 +44,7 @@ from mdpkit.language.exploration.pieces import PATIENCE, FlatExpander, Piece
 from mdpkit.language.exploration.policies import Policies
 from mdpkit.language.exploration.search import Exploration
 from mdpkit.language.exploration.sizes import Size
-from mdpkit.language.exploration.starts import Start, start_of
+from mdpkit.language.exploration.starts import StartDistribution, start_of
 from mdpkit.language.lowering.liveness import statements_in, tallies_of
 from mdpkit.language.lowering.rewriting import for_objective, hides_goal, is_duration, reweighted
 from mdpkit.language.program import literal
@@ -73,7 +73,7 @@ class Compiled(NamedTuple):
 
 
 Dynamics: TypeAlias = Callable[
-    [Sequence[World], Sequence[Start], core.Objective, Ledger, bool], list[Compiled]
+    [Sequence[World], Sequence[StartDistribution], core.Objective, Ledger, bool], list[Compiled]
 ]
 """What can stand in for `compile_dynamics`."""
 
@@ -128,7 +128,7 @@ def _all_amounts(
 
 def compile_dynamics(
     worlds: Sequence[World],
-    starts: Sequence[Start],
+    starts: Sequence[StartDistribution],
     objective: core.Objective,
     ledger: Ledger,
     ends_at_target: bool,
@@ -292,7 +292,9 @@ def _drawn_durations(world: World, terminal: Tests, keys: Keys) -> Outcomes:
     return replace(outcomes, rewards=np.where(outcomes.rewards > 0, outcomes.rewards, 1.0))
 
 
-def _model(world: World, objective: core.Objective, compiled: Compiled, start: Start) -> MDP:
+def _model(
+    world: World, objective: core.Objective, compiled: Compiled, start: StartDistribution
+) -> MDP:
     keys = compiled.keys
     has_end = keys[-1] == world.space.size
     distribution = np.zeros(len(keys))

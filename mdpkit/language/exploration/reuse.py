@@ -23,7 +23,7 @@ from mdpkit.language.exploration.afterstates import AfterstateExpander
 from mdpkit.language.exploration.compiler import Compiled, compile_dynamics, with_rewards
 from mdpkit.language.exploration.factoring import Factored
 from mdpkit.language.exploration.pieces import FlatExpander
-from mdpkit.language.exploration.starts import Start
+from mdpkit.language.exploration.starts import StartDistribution
 from mdpkit.language.lowering.liveness import reads, statements_in
 
 _Earned = tuple[Floats, Floats | None, tuple[Floats, ...]]
@@ -46,7 +46,7 @@ class Recompiler:
     def __call__(
         self,
         worlds: Sequence[World],
-        starts: Sequence[Start],
+        starts: Sequence[StartDistribution],
         objective: core.Objective,
         ledger: Ledger,
         ends_at_target: bool,

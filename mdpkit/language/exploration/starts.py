@@ -28,7 +28,7 @@ Options: TypeAlias = dict[str, "Keys | range"]
 """What the initial values of each variable add to a key. On a grid, `row` stands for `col` too."""
 
 
-class Start(NamedTuple):
+class StartDistribution(NamedTuple):
     """The start distribution, and the `roots`: all states that the search sets out from."""
 
     keys: Keys
@@ -36,7 +36,7 @@ class Start(NamedTuple):
     roots: Keys
 
 
-def start_of(world: World) -> Start:
+def start_of(world: World) -> StartDistribution:
     program = world.program
     everywhere = _options(world)
     roots = _combinations(world, everywhere)
@@ -58,7 +58,7 @@ def start_of(world: World) -> Start:
     if program.start:
         keys, probabilities = _after_start(world, program.start, keys, probabilities)
     roots = union([keys, roots]) if program.grid or program.table else keys
-    return Start(keys, probabilities / probabilities.sum(), roots)
+    return StartDistribution(keys, probabilities / probabilities.sum(), roots)
 
 
 def _options(world: World) -> Options:

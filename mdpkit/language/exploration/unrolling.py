@@ -15,7 +15,7 @@ import numpy as np
 from mdpkit.core.source import Place
 from mdpkit.language import program as core
 from mdpkit.language.evaluation.domains import IntegerRange
-from mdpkit.language.evaluation.space import Variable
+from mdpkit.language.evaluation.space import EncodedVariable
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.folding import Environment, Folder, is_trivial, items_of, list_of
 from mdpkit.language.lowering.liveness import contains, needed, reads, statements_in, written
@@ -63,7 +63,7 @@ def unroll(world: World, action: core.Action, known: Environment) -> Unrolled:
     return _Unroller(world).unroll(action, known)
 
 
-def item_slots(world: World) -> dict[str, tuple[Variable, int]]:
+def item_slots(world: World) -> dict[str, tuple[EncodedVariable, int]]:
     """Return a slot for each item of a state, with its variable and its position in that."""
     return {
         f"{variable.name}#{position}": (variable, position)
@@ -200,7 +200,9 @@ class _Unroller:
                 return self._unpacked(value, len(items))
         return self._define(value)
 
-    def _assign_variable(self, at: Place, variable: Variable, value: core.Expression) -> None:
+    def _assign_variable(
+        self, at: Place, variable: EncodedVariable, value: core.Expression
+    ) -> None:
         def accepted(item: core.Expression) -> core.Expression:
             if isinstance(item, core.Slot) and self._accepted_by.get(item.name) is variable:
                 return item

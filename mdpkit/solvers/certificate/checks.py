@@ -16,7 +16,7 @@ therefore prove it, and prove that the policy earns it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,13 +53,13 @@ def check_gains(problem: Problem, bounds: Bounds, bias: Reals, find_ranks: FindR
     constant, and staying there gains at most the largest residual of any `bias` (Puterman, theorem
     8.4.1), and at most the largest reward.
     """
-    unpaid = problem.without_rewards()
+    unpaid = cache(problem.without_rewards)
     for side in _sides(problem, bounds):
         is_constant = not problem.is_absorbing and side.bound.min() == side.bound.max()
-        is_tight = ~problem.decided if is_constant else side.check_superharmonic(unpaid)
+        is_tight = ~problem.decided if is_constant else side.check_superharmonic(unpaid())
         staying = ceilings(problem, bias, side.policy, side.sign)
         if (is_tight & _may_gain_more(problem, side, staying, side.signed)).any():
-            pairs = side.tight_pairs(unpaid, is_tight)
+            pairs = side.tight_pairs(unpaid(), is_tight)
             staying = pair_ceilings(problem, bias, pairs, side.sign)
             bound = side.signed.take(problem.rows.owners[pairs])
             _check_ranks(problem, pairs, _may_gain_more(problem, side, staying, bound), find_ranks)

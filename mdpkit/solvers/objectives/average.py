@@ -188,7 +188,7 @@ def _centred(problem: Problem, components: EndComponents, gains: Gains, job: Job
         else replace(components, operator=chain.operator, pairs=components.states)
     )
     enough = job.tol * max(1, np.abs(bias).max()) / 8
-    job = job.auxiliary("finding the bias")
+    job = job.auxiliary("finding the bias", 4 * enough)
     try:
         means = optimal_gains(
             chain, classes, job, lambda found: found.errors.max() <= enough
