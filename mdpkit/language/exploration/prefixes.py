@@ -39,7 +39,7 @@ from mdpkit.language.exploration.labels import Labels, unify
 from mdpkit.language.exploration.scheduling import Schedule, joined
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import KEY, run_certain
-from mdpkit.language.exploration.terms import Coded, Part, Summand, windows
+from mdpkit.language.exploration.terms import Coded, Part, Contribution, windows
 from mdpkit.language.exploration.unrolling import Node
 from mdpkit.language.lowering.liveness import reads, written
 
@@ -99,7 +99,7 @@ class Prefix:
         Size(states.size, int(states[_COUNT].sum())).check(self._expander)
         labels, codes = table._replace(arguments=table.arguments[: self._n_shown]).distinct()
         states, amounts = self._by_row(plan.by_state, states, states[KEY])
-        terms = [Summand(None, amounts, self._coded(plan.by_state, states))]
+        terms = [Contribution(None, amounts, self._coded(plan.by_state, states))]
         arguments, term = self._by_arguments(states, table, pool)
         terms.append(term)
         known = plan.by_arguments.writes | plan.arguments.keys()
@@ -125,7 +125,7 @@ class Prefix:
                 sizes, by_batch, slots = zip(*results, strict=True)
             coded = {k: Coded.joined([each[k] for each in slots]) for k in slots[0]}
             starts = offsets_of(rows[_COUNT]).take(classes.numbers)
-            terms.append(Summand(starts, _joined_amounts(by_batch, sizes), coded))
+            terms.append(Contribution(starts, _joined_amounts(by_batch, sizes), coded))
         choices = codes.take(pool), states[_START], states[_COUNT]
         return Part(self._branch, states[ORIGIN], labels, *choices, terms)
 
@@ -171,7 +171,7 @@ class Prefix:
             states, slots = self._by_row(node, states, states[KEY])[0], left | node.writes
         return columns_of(tuple(states[slot] for slot in sorted(slots)))
 
-    def _by_arguments(self, states: Rows, table: Labels, pool: Ints) -> tuple[Rows, Summand]:
+    def _by_arguments(self, states: Rows, table: Labels, pool: Ints) -> tuple[Rows, Contribution]:
         """Run what reads only the arguments, once for each row of the `table`."""
         node, names, starts = self._plan.by_arguments, self._plan.arguments, states[_START]
         given = dict(zip(names, table.arguments[len(table.arguments) - len(names) :], strict=True))
@@ -184,7 +184,7 @@ class Prefix:
         coded = {
             k: c._replace(codes=c.codes.take(pool)) for k, c in self._coded(node, rows).items()
         }
-        return rows, Summand(starts, take(tuple(amounts), pool), coded)
+        return rows, Contribution(starts, take(tuple(amounts), pool), coded)
 
     def _by_row(self, node: Node, rows: Rows, keys: Keys | None = None) -> tuple[Rows, list[Any]]:
         """Return the rows with the slots that a node assigns, and its amounts."""

@@ -46,7 +46,7 @@ class Coded(NamedTuple):
         return cls(table, size, np.concatenate([c.astype(np.min_scalar_type(size)) for c in codes]))
 
 
-class Summand(NamedTuple):
+class Contribution(NamedTuple):
     """What a part of an action's prefix gives its pairs.
 
     Attributes:
@@ -72,7 +72,7 @@ class Part(NamedTuple):
     codes: Ints
     starts: Ints
     counts: Ints
-    terms: list[Summand]
+    terms: list[Contribution]
 
 
 Placed: TypeAlias = Sequence[tuple[Part, Ints]]
