@@ -39,7 +39,7 @@ from mdpkit.language.exploration.labels import Labels, unify
 from mdpkit.language.exploration.scheduling import Schedule, joined
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import KEY, run_certain
-from mdpkit.language.exploration.terms import Coded, Part, Contribution, windows
+from mdpkit.language.exploration.terms import Coded, Contribution, Part, windows
 from mdpkit.language.exploration.unrolling import Node
 from mdpkit.language.lowering.liveness import reads, written
 

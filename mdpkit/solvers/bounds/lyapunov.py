@@ -171,7 +171,12 @@ def clipped(problem: Problem, bounds: Bounds) -> Bounds:
     is_above = floor == -np.inf or floor <= bounds.lower.min()
     if is_above and (ceiling == np.inf or bounds.upper.max() <= ceiling):
         return bounds
-    return bounds.map(lambda array: array.clip(floor, ceiling), bounds.policy)
+
+    def clip(array: Reals) -> Reals:
+        is_within = floor <= array.min() and array.max() <= ceiling
+        return array if is_within else array.clip(floor, ceiling)
+
+    return bounds.map(clip, bounds.policy)
 
 
 def _payoff_limits(problem: Problem) -> tuple[float, float]:
