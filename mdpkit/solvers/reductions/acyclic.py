@@ -77,16 +77,17 @@ def _kahn(
             for entry in range(indptr[offsets[state]], indptr[offsets[state + 1]]):
                 entering[indices[entry]] += 1
     head = size = 0
+    # A state waits until its turn comes by number, so that memory is read almost in sequence.
     for state in range(len(decided)):
         order[size] = state
         size += entering[state] == 0
-    while head < size:
-        member = order[head]
-        head += 1
-        for entry in range(indptr[offsets[member]], indptr[offsets[member + 1]]):
-            order[size] = target = indices[entry]
-            entering[target] -= 1
-            size += entering[target] == 0
+        while head < size:
+            member = order[head]
+            head += 1
+            for entry in range(indptr[offsets[member]], indptr[offsets[member + 1]]):
+                order[size] = target = indices[entry]
+                entering[target] -= 1
+                size += (entering[target] == 0) & (target < state)
     return size
 
 
