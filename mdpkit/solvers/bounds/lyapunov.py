@@ -13,7 +13,7 @@ from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import SIX_DIGITS, Tolerance
 from mdpkit.solvers.certificate.residuals import pair_ceilings, residuals
-from mdpkit.solvers.certificate.rounding import UNDERFLOW
+from mdpkit.solvers.certificate.rounding import UNDERFLOW, backup_rounding
 from mdpkit.solvers.graph.attractors import make_proper, quickest_greedy
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods import improve
@@ -33,7 +33,12 @@ class ValueEstimate:
     residual: Floats
 
     @classmethod
-    def of(cls, problem: Problem, values: Reals, policy: Ints) -> "ValueEstimate":
+    def of(
+        cls, problem: Problem, values: Reals, policy: Ints, known: float | None = None
+    ) -> "ValueEstimate":
+        """Measure the policy's residuals, unless a `known` bound on them is far above rounding."""
+        if known and problem.discount < 1 and known > 100 * _rounding(problem, values):
+            return cls._from(problem, values, policy, np.full(len(values), known), 0.0)
         return cls._from(problem, values, policy, *residuals(problem, values, policy))
 
     @classmethod
@@ -100,6 +105,11 @@ class ValueEstimate:
         size = float(np.abs(self.values).max())
         blur = min(tol, self.residual.max() / SIX_DIGITS)
         return 4 * max(tol * min(size, 1.0), SIX_DIGITS * size, blur)
+
+
+def _rounding(problem: Problem, values: Reals) -> float:
+    errors = 0.0 if problem.reward_errors is None else problem.reward_errors.max()
+    return float(backup_rounding(problem) * np.abs(values).max() + errors)
 
 
 def closed_forms(estimate: ValueEstimate) -> Iterator[Bounds]:

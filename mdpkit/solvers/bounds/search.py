@@ -153,7 +153,7 @@ class Search:
         problem, job, values = self.problem, self.job, iterate.values
         if job.n_states > tuning.TIE_STATES:
             policy = problem.greedy(values)[1] if iterate.policy is None else iterate.policy
-            return ValueEstimate.of(problem, values, policy), tolerance
+            return ValueEstimate.of(problem, values, policy, iterate.residual), tolerance
         exact = Tolerance.of(problem, min(EXACT, job.tol), values)
         if not iterate.is_exact and problem.n_undecided > tuning.DENSE_STATES:
             estimate, has_ties = ValueEstimate.breaking_ties(

@@ -12,13 +12,15 @@ class MethodResult(NamedTuple):
     """Values by state, and whether their residuals are within the tolerance.
 
     A method adds what it has found on the way: a greedy `policy`; that the values are that policy's
-    own, up to rounding; and a cheap way to a Lyapunov function, which may fail.
+    own, up to rounding; a bound on every `residual`; and a cheap way to a Lyapunov function, which
+    may fail.
     """
 
     values: Floats
     converged: bool = True
     policy: Ints | None = None
     is_exact: bool = False
+    residual: float | None = None
     lyapunov: Callable[[], Floats | None] | None = None
 
 

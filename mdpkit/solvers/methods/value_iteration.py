@@ -1,10 +1,11 @@
 """Value iteration, and modified policy iteration (Puterman and Shin, 1978), with span bounds."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.types import Floats
+from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
@@ -62,6 +63,9 @@ def _most_sweeps(problem: Problem) -> int:
 
 
 class _Iteration:
+    _residual: float | None = None
+    """The last backup's largest residual, if that is within the tolerance of every state."""
+
     def __init__(
         self, problem: Problem, start: Floats | None, tolerance: Tolerance, job: Job
     ) -> None:
@@ -82,23 +86,37 @@ class _Iteration:
             self.job.keep(self.values, self.policy)
             factor = self._finish(moved)
             if factor <= 1:
-                return MethodResult(self.values, policy=self.policy)
+                return MethodResult(self.values, policy=self.policy, residual=self._residual)
             run.record(factor)
             if np.isnan(factor) or is_hopeless(run):
                 return MethodResult(self.values, converged=False)
             self._damp()
             if sweeps:
-                switched = np.count_nonzero(changed := before != self.policy) / len(self.policy)
+                changed = np.flatnonzero(before != self.policy)
+                switched = len(changed) / len(self.policy)
                 is_narrow = self.problem.is_flat and 0 < switched <= tuning.NARROW_SHARE
                 if is_narrow and run.rounds_left > tuning.SLOW_ROUNDS:
                     least = (moved.most_change - moved.least_change) / 100
-                    propagate(
-                        self.problem, self.values, self.policy, np.flatnonzero(changed), least
-                    )
+                    propagate(self.problem, self.values, self.policy, changed, least)
+                    changed = np.flatnonzero(before != self.policy)
                 goal = max(factor * min(tuning.FORCING, switched if run.rounds > 1 else 1), 0.5)
-                chain = self.problem.chain(self.policy) if switched or not chain else chain
-                if not self._evaluate(chain, sweeps, goal):
+                if not self._evaluate(chain := self._chain(chain, changed), sweeps, goal):
                     return MethodResult(self.values, converged=False)
+
+    def _chain(self, last: Problem | None, changed: Ints) -> Problem:
+        """Return the policy's chain, in the memory of the `last` one where that is possible."""
+        problem, pairs = self.problem, self.policy.take(changed)
+        if last and not len(changed):
+            return last
+        if (
+            last
+            and problem.is_flat
+            and (rows := problem.rows.switch_rows(last.rows, changed, pairs))
+        ):
+            rewards = last.rewards.copy()
+            rewards[changed] = problem.rewards.take(pairs)
+            return replace(last, operator=rows, rewards=rewards)
+        return problem.chain(self.policy)
 
     def _backup(self, problem: Problem) -> Extremes:
         moved = problem.backup(self.values, self.previous, self.policy)
@@ -118,6 +136,7 @@ class _Iteration:
         least, most = self.tolerance.between(moved.least_value + shift, moved.most_value + shift)
         if may_shift and most < tuning.ALIKE_TOLERANCES * least:
             most = least
+        self._residual = residual if residual <= least else None
         return residual / least, residual / most, shift
 
     def _finish(self, moved: Extremes) -> float:

@@ -128,11 +128,26 @@ class FlatOperator(Operator):
         if self.is_large:
             from mdpkit.solvers.operators import kernels
 
-            indices, data = kernels.copy_rows(self, pairs, indptr)
+            indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+            kernels.copy_rows(self, pairs, indptr, indices, data)
         else:
             entries = members(self.indptr, pairs)
             indices, data = self.indices.take(entries), self.data.take(entries)
         return FlatOperator(offsets, self.is_large, indptr, indices, data)
+
+    def switch_rows(self, chain: FlatOperator, states: Ints, pairs: Ints) -> FlatOperator | None:
+        """Return a `chain` of this operator with new pairs in some states, if their rows fit.
+
+        It takes over the arrays of the old chain, which must not be used again.
+        """
+        lengths = sizes_of(self.indptr, pairs), sizes_of(chain.indptr, states)
+        if not (self.is_large and np.array_equal(*lengths)):
+            return None
+        from mdpkit.solvers.operators import kernels
+
+        chain.indices.flags.writeable = chain.data.flags.writeable = True
+        kernels.copy_rows(self, pairs, chain.indptr.take(states), chain.indices, chain.data)
+        return replace(chain)
 
     def mix(self, probabilities: Floats) -> FlatOperator:
         data = self.data * np.repeat(probabilities, np.diff(self.indptr))

@@ -34,13 +34,11 @@ def _arrays(operator: Any) -> Arrays:
     return offsets.view(np.uint32), indptr.view(np.uint32), indices.view(np.uint32), data
 
 
-def copy_rows(operator: Any, pairs: Ints, indptr: Ints) -> tuple[Ints, Floats]:
-    """Return the `indices` and `data` of the rows of `pairs`, which `indptr` delimits."""
-    indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
-    places = _unsigned(pairs), _unsigned(indptr)
+def copy_rows(operator: Any, pairs: Ints, starts: Ints, indices: Ints, data: Floats) -> None:
+    """Copy the row of `pairs[i]` into `indices` and `data`, from `starts[i]` on."""
+    places = _unsigned(pairs), _unsigned(starts)
     task = partial(_copy_rows, _arrays(operator), *places, indices.view(np.uint32), data)
     operator.over_pairs(task, len(pairs))
-    return indices, data
 
 
 @kernel
