@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
 import mdpkit
-from mdpkit import MDP, Average, Discounted, Reach, Total
+from mdpkit import MDP, Average, Discounted, Horizon, Reach, Total
 from tests.benchmarks.families import lake
 
 
@@ -136,3 +136,11 @@ def test_an_acyclic_model_of_middle_size_takes_one_backup_a_state():
     solution = mdpkit.solve(mdp)
     assert solution.method == "backward induction"
     assert solution.values == pytest.approx(exact[::-1], abs=1e-6)
+
+
+@pytest.mark.parametrize(("steps", "huge"), [(1, 1e9), (3, 2e8)])
+def test_a_huge_reward_leaves_the_other_states_of_a_horizon_their_digits(steps, huge):
+    rewards = np.array([0, 2.0**-30, huge])
+    solution = mdpkit.solve(MDP.from_arrays([np.eye(3)], rewards, objective=Horizon(steps)))
+    assert (np.abs(solution.values - steps * rewards) <= solution.errors).all()
+    assert (solution.errors <= 1e-6 * steps * rewards + 1e-280).all()

@@ -53,7 +53,10 @@ class Plan:
         error = answer.errors.max()
         if self.steps * EPSILON * stage.size < job.tol < error and not self._is_careful:
             self._is_careful = True
-            answer, following = self.solve(job.auxiliary("refining"))
+            plain, (answer, following) = answer, self.solve(job.auxiliary("refining"))
+            # Only the plain induction bounds errors relative to small values.
+            by_plain = (plain.errors + np.abs(answer.values - plain.values)) * (1 + 2 * EPSILON)
+            answer = answer._replace(errors=np.fmin(answer.errors, by_plain))
         elif not error <= max(job.tol, SIX_DIGITS * stage.size) < np.inf:
             raise Uncertified(self._so_far(stage))
         return answer._replace(iterates=iterates), following
