@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mdpkit.core.context import assigned
 from mdpkit.errors import MdpError
 
 PICTURES = (".png", ".svg", ".pdf")
@@ -21,11 +22,8 @@ _claims: ContextVar[dict[object, tuple[Path, str, bool]]] = ContextVar("claims")
 @contextmanager
 def protecting_inputs() -> Iterator[None]:
     """Make `claim` count, for the length of one command."""
-    token = _claims.set({})
-    try:
+    with assigned(_claims, {}):
         yield
-    finally:
-        _claims.reset(token)
 
 
 def claim(path: Path, role: str, *, is_output: bool = False) -> None:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mdpkit.core.context import assigned
+
 T = TypeVar("T")
 
 _is_repeated: ContextVar[bool] = ContextVar("is_repeated", default=False)
@@ -17,11 +19,8 @@ _is_repeated: ContextVar[bool] = ContextVar("is_repeated", default=False)
 @contextmanager
 def repeated() -> Iterator[None]:
     """Mark a job as one of many, which together repay loading numba at a smaller size."""
-    token = _is_repeated.set(True)
-    try:
+    with assigned(_is_repeated, True):
         yield
-    finally:
-        _is_repeated.reset(token)
 
 
 def is_repeated() -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from mdpkit.core.context import assigned
+
 Listener = Callable[[str, float | None], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
@@ -18,8 +20,5 @@ def report(activity: str, fraction: float | None = None) -> None:
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
     """Send reports to `listener`. `None` silences the parts of a job that reports as a whole."""
-    token = _listener.set(listener)
-    try:
+    with assigned(_listener, listener):
         yield
-    finally:
-        _listener.reset(token)

@@ -39,13 +39,17 @@ def sizes_of(offsets: Ints, groups: Ints) -> Ints:
     return offsets[1:].take(groups) - offsets.take(groups)
 
 
+def windows(starts: Ints, counts: Ints, dtype: DTypeLike = np.intp) -> Ints:
+    """Return `counts[k]` consecutive numbers from each of `starts`."""
+    numbers: Ints = np.subtract(starts, offsets_of(counts)[:-1], dtype=dtype).repeat(counts)
+    numbers += np.arange(len(numbers), dtype=dtype)
+    return numbers
+
+
 def members(offsets: Ints, groups: Ints) -> Ints:
     """Return the entries of the given groups, one group after another."""
-    counts = sizes_of(offsets, groups)
-    packed = offsets_of(counts)
-    entries: Ints = (offsets.take(groups) - packed[:-1]).repeat(counts)
-    entries += np.arange(packed[-1], dtype=np.int32)
-    return entries
+    dtype = np.promote_types(offsets.dtype, np.int32)
+    return windows(offsets.take(groups), sizes_of(offsets, groups), dtype)
 
 
 def row_sums(matrix: Csr) -> Floats:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mdpkit.core.context import assigned
 from mdpkit.errors import MdpError
 
 T = TypeVar("T")
@@ -48,11 +49,8 @@ class Stopped(Exception):
 @contextmanager
 def time_limited(seconds: float) -> Iterator[None]:
     """Make `check_time` and `interruptible` raise `Stopped` once `seconds` have passed."""
-    token = _deadline.set(time.monotonic() + seconds)
-    try:
+    with assigned(_deadline, time.monotonic() + seconds):
         yield
-    finally:
-        _deadline.reset(token)
 
 
 def time_left() -> float:
@@ -69,11 +67,8 @@ def check_time(values: Any = None) -> None:
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Keep the work on the calling thread, as where a scheduler has a task on every core."""
-    token = _is_confined.set(True)
-    try:
+    with assigned(_is_confined, True):
         yield
-    finally:
-        _is_confined.reset(token)
 
 
 def thread_count() -> int:

@@ -179,7 +179,8 @@ class Chain:
         is_large = chain.is_flat and chain.operator.is_large
         by_sweeps = is_transient and is_large and bool(self._ends.any())
         steps = partial(expected_steps, chain, by_sweeps=by_sweeps)
-        get_steps = meanwhile(chain.operator.size * chain.is_flat * self._check, steps)
+        needs_solve = self._check and chain.is_flat and discount == 1
+        get_steps = meanwhile(chain.operator.size if needs_solve else 0, steps)
         visits, residuals = expected_visits(chain, self.push, inflow, guess, by_sweeps=by_sweeps)
         error = np.sum(residuals * get_steps()) if self._check else 0.0
         return Mass(visits, float(error)), float(residuals.sum())

@@ -15,7 +15,7 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.grouping import number_rows, recoded
-from mdpkit.core.rows import offsets_of
+from mdpkit.core.rows import offsets_of, windows
 from mdpkit.core.types import Ints
 from mdpkit.core.workers import thread_count
 from mdpkit.language import program as core
@@ -39,7 +39,7 @@ from mdpkit.language.exploration.labels import Labels, unify
 from mdpkit.language.exploration.scheduling import Schedule, joined
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import KEY, run_certain
-from mdpkit.language.exploration.terms import Coded, Contribution, Part, windows
+from mdpkit.language.exploration.terms import Coded, Contribution, Part
 from mdpkit.language.exploration.unrolling import Node
 from mdpkit.language.lowering.liveness import reads, written
 

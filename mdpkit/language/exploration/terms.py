@@ -15,7 +15,7 @@ from mdpkit.core.frames import Axis, Frame, project, size_of, strides_of
 from mdpkit.core.grouping import number_rows, recoded
 from mdpkit.core.loops import run_loop
 from mdpkit.core.products import repays_kernel
-from mdpkit.core.rows import EPSILON, offsets_of
+from mdpkit.core.rows import EPSILON, windows
 from mdpkit.core.types import Floats, Ints, read_only
 from mdpkit.core.workers import in_parts
 from mdpkit.language.evaluation.values import Value, take
@@ -184,10 +184,3 @@ def _add_in_bulk(total: Any, arrays: Any, is_shared: bool, is_real: bool, *part:
 def _cancel(left: Any, right: Any) -> Any:
     error = abs(left) * EPSILON + abs(right) * EPSILON
     return (abs(left + right) <= error) & (error < np.inf)
-
-
-def windows(starts: Ints, counts: Ints) -> Ints:
-    """Return `counts[k]` consecutive numbers from each of `starts`."""
-    numbers: Ints = np.subtract(starts, offsets_of(counts)[:-1], dtype=np.intp).repeat(counts)
-    numbers += np.arange(len(numbers))
-    return numbers

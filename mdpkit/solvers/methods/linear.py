@@ -47,7 +47,8 @@ class LinearSolver:
     @property
     def may_iterate(self) -> bool:
         problem = self.problem
-        few = tuning.KRYLOV_STATES if problem.is_flat and not problem.operator.is_large else 100
+        is_small = problem.is_flat and not problem.operator.is_large
+        few = tuning.KRYLOV_STATES if is_small else tuning.DENSE_STATES // 2
         is_free = problem.n_undecided > few and self.job.iterates is None
         return is_free or not problem.operator.has_flat_chains
 

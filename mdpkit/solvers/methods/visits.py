@@ -8,6 +8,7 @@ of steps until absorption.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -46,10 +47,10 @@ def expected_visits(
     """
     adjoint, is_open, last = _transposed(chain, push), ~chain.decided, np.inf
     visits = guess * is_open
-    for count in range(tuning.KRYLOV_RESTARTS):
+    for count in itertools.count():
         residuals = (inflow + chain.discount * push(visits)) * is_open - visits
         size, aim = np.abs(residuals).sum(), _ACCURACY * visits.sum()
-        if size <= aim or (count > 1 and not size < last / 2):
+        if count == tuning.KRYLOV_RESTARTS or size <= aim or (count > 1 and not size < last / 2):
             break
         if by_sweeps:
             tolerance = Tolerance(_SWEEPS_EXCEED * aim / len(visits), _SWEEPS_EXCEED * _ACCURACY)
@@ -59,8 +60,6 @@ def expected_visits(
             )
         step = _values(adjoint.with_rewards(np.append(residuals, 0.0)), tolerance, by_sweeps)
         visits, last = np.maximum(visits + step[:-1], 0.0), size
-    else:
-        residuals = (inflow + chain.discount * push(visits)) * is_open - visits
     return visits, np.abs(residuals) + 2 * EPSILON * visits
 
 

@@ -140,8 +140,9 @@ class FlatOperator(Operator):
 
         It takes over the arrays of the old chain, which must not be used again.
         """
-        lengths = sizes_of(self.indptr, pairs), sizes_of(chain.indptr, states)
-        if not (self.is_large and np.array_equal(*lengths)):
+        if not self.is_large:
+            return None
+        if not np.array_equal(sizes_of(self.indptr, pairs), sizes_of(chain.indptr, states)):
             return None
         from mdpkit.solvers.operators import kernels
 
