@@ -81,6 +81,44 @@ def test_a_probability_where_every_policy_ends():
     assert_same_values(mdpkit.solve(mdp), mdpkit.solve(small))
 
 
+# The other two levels again bear on nothing. A plant never shrinks, and the largest is a mistake.
+PLANTS = """var plant: 0..3 = 0
+    var level[3]: 0..15 = 0
+    def day(n) {
+        for i in 0..2 { level[i] ~ binomial(15, (1 + level[i] + n * (i == 0)) / 50) }
+        reward level[0] * [1, 3, 2, 0][plant] - n * n / 64
+    }
+    action push(n: 0..29) { day(n) }
+    action grow { cost 9; k ~ uniform(1..2); plant = min(plant + k, 3); day(0) }
+    maximize average"""
+
+
+def test_an_average_whose_states_differ_in_gain():
+    large = mdpkit.loads(PLANTS)
+    small = mdpkit.solve(mdpkit.loads(PLANTS.replace("i in 0..2", "i in 0..0")))
+    with pytest.raises(mdpkit.LimitError):
+        large.operator.tocsr()
+    plants, levels = (large.names.variable(name).codes for name in ("plant", "level"))
+    states, found = 16 * plants + levels[:, 0], mdpkit.solve(large)
+    assert len(set(small.values.round(3))) == 4
+    for result in found, mdpkit.evaluate(large, found):
+        assert result.error_bound <= 1e-6
+        np.testing.assert_allclose(result.values, small.values[states], atol=2e-6, rtol=0)
+        np.testing.assert_allclose(result.bias, small.bias[states], atol=1e-4, rtol=0)
+    shares = np.bincount(states, found.stationary())
+    np.testing.assert_allclose(shares, small.stationary(), atol=1e-6)
+
+
+def test_a_probability_where_play_can_go_on_for_ever():
+    text = ENDING.replace("level[0] > 12", "level[0] > 12 or level[0] == 2")
+    text = text.replace(
+        "terminal", "action wait { for i in 1..2 { level[i] ~ uniform(0..15) } }\nterminal"
+    )
+    mdp = mdpkit.loads(text, objective="maximize reach(level[0] > 12)")
+    small = first_level_alone(mdpkit.Reach(np.arange(16) > 12), terminal=[2, 13, 14, 15])
+    assert_same_values(mdpkit.solve(mdp), mdpkit.solve(small))
+
+
 def test_a_method_that_needs_the_flat_form_says_so():
     with pytest.raises(mdpkit.LimitError, match="must be multiplied out for"):
         mdpkit.solve(solution().mdp, method="linear-program")

@@ -11,7 +11,7 @@ import numpy as np
 
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of, without
 from mdpkit.core.fusion import FUSION, MOVE, SPARSE, fused, product_cost, sliced
-from mdpkit.core.products import dense_times, sparse_times, transposed
+from mdpkit.core.products import dense_times, highest_in_rows, sparse_times, transposed
 from mdpkit.core.rows import sizes_of
 from mdpkit.core.stages import FAULT, Stage, csr
 from mdpkit.core.types import Csr, Floats, Ints
@@ -119,6 +119,12 @@ class Contraction:
             if possible or amount == FAULT:
                 np.sign(values, out=values)
         return out
+
+    def highest(self, values: Floats, stopped: float) -> Floats:
+        """Return, over `entry`, the highest of `values` that can follow, or of `stopped`."""
+        for product in self._products:
+            values = highest_in_rows(product.stage.matrix, product.arranged(values), stopped)
+        return values.ravel()
 
     def push(self, masses: Floats, possible: bool = False) -> tuple[Floats, float]:
         """Return the mass that arrives over `exit` from `masses` over `entry`, and what stops."""

@@ -147,6 +147,11 @@ class FactoredTransitions(Transitions):
         enters = self.expect_afterstates(states, possible=True) > 0
         return gather(enters, self.afterstates)
 
+    def highest(self, values: Floats) -> Floats:
+        reals = np.asarray(values, float).reshape(self.n_states)
+        parts = [each.highest(gather(reals, states), reals[-1]) for each, states in self.branches]
+        return gather(np.concatenate(parts), self.afterstates)
+
     def push(self, weights: Floats) -> Floats:
         return self._push_afterstates(np.bincount(self.afterstates, weights, self._starts[-1]))
 
@@ -241,9 +246,15 @@ def sharing_rows(matrix: Csr) -> Transitions:
     for pairs in np.array_split(np.arange(n_pairs), matrix.nnz // _ENTRIES_AT_ONCE + 1):
         if (distinct[afterstates[pairs]] != matrix[pairs]).nnz:
             return FlatTransitions(matrix)
+    return through_afterstates(afterstates, distinct)
+
+
+def through_afterstates(afterstates: Ints, distinct: Csr) -> FactoredTransitions:
+    """Return the operator `distinct[afterstates]`, as a single stage."""
+    n_rows, n_states = distinct.shape
     kernel = csr(distinct.data, distinct.indices, distinct.indptr, n_states + 1)
     deviation = deviation_from_one(kernel.data, kernel.indptr)
-    stage = Stage((Axis(len(firsts)),), (Axis(n_states),), kernel, deviation)
+    stage = Stage((Axis(n_rows),), (Axis(n_states),), kernel, deviation)
     branch = Branch(Contraction([stage], stage.outputs, 1), np.arange(n_states, dtype=np.int32))
     afterstates = project(afterstates, stage.inputs, branch.contraction.entry)
     return FactoredTransitions(afterstates.astype(np.int32), (branch,), n_states)

@@ -165,6 +165,39 @@ def _has_vector_kernel() -> bool:
     return bool((result == 6).all())
 
 
+def highest_in_rows(matrix: Csr, tensor: Floats, stopped: float) -> Floats:
+    """Return `sparse_times` with a maximum over each row's columns in place of their sum.
+
+    The matrix has one more column than the tensor has rows, and that is worth `stopped`.
+    """
+    (layers, depth, width), n_rows = tensor.shape, matrix.shape[0]
+    padded = np.full((layers, depth + 1, width), stopped)
+    padded[:, :depth] = tensor
+    result, work = np.full(layers * n_rows * width, -np.inf), layers * matrix.nnz * width
+    rows = read_only(matrix.indptr), read_only(matrix.indices)
+    arguments = rows, padded.ravel(), (depth + 1, width), result
+    task = partial(run_loop, _highest_in_rows, work >= _LEAST_WORK, *arguments)
+    in_parts(task, layers * n_rows, work)
+    return result
+
+
+def _highest_in_rows(
+    rows: tuple[Ints, Ints],
+    tensor: Floats,
+    shape: tuple[int, int],
+    result: Floats,
+    first: int,
+    stop: int,
+) -> None:
+    (indptr, indices), (depth, width) = rows, shape
+    for place in range(first, stop):
+        (layer, row), highest = divmod(place, len(indptr) - 1), result[place * width :]
+        for entry in range(indptr[row], indptr[row + 1]):
+            values = tensor[(layer * depth + indices[entry]) * width :]
+            for column in range(width):
+                highest[column] = max(highest[column], values[column])
+
+
 def best_pairs(
     model: tuple[Ints, Floats, Ints], means: Floats, values: Floats, best: Floats, pairs: Ints
 ) -> tuple[float, float, float, float]:

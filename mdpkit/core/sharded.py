@@ -60,6 +60,9 @@ class Shard:
     def expect(self, values: Floats) -> Floats:
         return self.transitions.expect(values.take(self.columns))
 
+    def highest(self, values: Floats) -> Floats:
+        return self.transitions.highest(values.take(self.columns))
+
     def entering(self, states: Mask) -> Mask:
         return self.transitions.entering(states.take(self.columns))
 
@@ -343,6 +346,9 @@ class ShardedTransitions(Transitions):
 
     def expect(self, values: Floats) -> Any:
         return self.layout.array(Term(Shard.expect, self.shards, values.copy()), float)
+
+    def highest(self, values: Floats) -> Any:
+        return self.layout.array(Term(Shard.highest, self.shards, values.copy()), float)
 
     def entering(self, states: Mask) -> Any:
         return self.layout.array(Term(Shard.entering, self.shards, states.copy()), bool)

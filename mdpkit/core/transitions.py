@@ -47,6 +47,10 @@ class Transitions(ABC):
         """Return `P @ values`: by pair, the expectation of finite `values` in the next state."""
 
     @abstractmethod
+    def highest(self, values: Floats) -> Floats:
+        """Return, by pair, the highest of `values` over the states that can follow."""
+
+    @abstractmethod
     def push(self, weights: Floats) -> Floats:
         """Return `weights @ P`: by state, the mass that arrives from `weights` on the pairs."""
 
@@ -104,6 +108,9 @@ class FlatTransitions(Transitions):
     def expect(self, values: Floats) -> Floats:
         means: Floats = self.matrix @ values
         return means
+
+    def highest(self, values: Floats) -> Floats:
+        return np.maximum.reduceat(values.take(self.matrix.indices), self.matrix.indptr[:-1])
 
     def push(self, weights: Floats) -> Floats:
         masses: Floats = self._transpose @ weights

@@ -137,6 +137,12 @@ class _LazyOperator(ProductOperator):
     def expect(self, values: Floats) -> Floats:
         return self.moving * self.moves.expect(values) + (1 - self.moving) * self.by_pair(values)
 
+    def highest(self, values: Floats) -> Floats:
+        return np.maximum(self.moves.highest(values), self.by_pair(values))
+
+    def successors(self, pairs: Mask) -> Mask:
+        return self.moves.successors(pairs) | self.states_of(pairs)
+
     def entering(self, states: Mask) -> Mask:
         return self.moves.entering(states) | self.by_pair(states)
 

@@ -19,10 +19,8 @@ from mdpkit.core.rows import owners
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.core.workers import meanwhile
 from mdpkit.solvers.durations import Uniformization, lazy
-from mdpkit.solvers.graph.attractors import reaching
-from mdpkit.solvers.graph.components import staying_within, strong_components
+from mdpkit.solvers.graph.components import end_components, staying_within, strong_components
 from mdpkit.solvers.methods.visits import expected_steps, expected_visits, visits_by_elimination
-from mdpkit.solvers.operators.base import NeedsFlat
 from mdpkit.solvers.operators.flat import FlatOperator
 from mdpkit.solvers.posing import operator_of
 from mdpkit.solvers.problem import Problem
@@ -103,12 +101,14 @@ class Chain:
 
         An end is a class of its own.
         """
-        if not isinstance(rows := self._operator, FlatOperator):
-            return self._classes_by_products()
-        labels = strong_components(rows, self._ends | ~self.reachable).labels
-        is_inner = labels >= 0
-        is_leaving = is_inner & ~staying_within(rows, labels, is_inner)
-        labels[np.isin(labels, labels[is_leaving])] = -1
+        rows, is_inner = self._operator, self.reachable & ~self._ends
+        if isinstance(rows, FlatOperator):
+            labels = strong_components(rows, ~is_inner).labels
+            is_leaving = is_inner & ~staying_within(rows, labels, is_inner)
+            labels[np.isin(labels, labels[is_leaving])] = -1
+        else:
+            closed = end_components(rows, is_inner)
+            labels = np.where(closed.states, closed.labels, -1)
         return np.where(self._ends & self.reachable, self._numbers + len(labels), labels)
 
     def visits(self, discount: float) -> Mass:
@@ -204,25 +204,3 @@ class Chain:
             front = self._rows.successors((front & ~self._ends)[self._owners]) & ~found
             found |= front
         return found
-
-    def _classes_by_products(self) -> Ints:
-        """Products can show that every way leads to an end, or else to one recurrent class."""
-
-        def leading_to(states: Mask) -> Mask:
-            return reaching(self._operator, states, self.reachable & ~self._ends).found
-
-        if (ends := self._ends & self.reachable).any():
-            if leading_to(ends)[self.reachable].all():
-                return np.where(ends, self._numbers, -1)
-        else:
-            candidates, weights = self.reachable, self._smoothed(self._start)
-            for _ in range(_TRIES):
-                home = self._numbers == np.argmax(candidates * (1 + weights))
-                onward, back = self._reached_from(home), leading_to(home)
-                if back[self.reachable].all():
-                    return np.where(onward, 0, -1)
-                candidates = onward & ~back
-                weights = self._smoothed(candidates.astype(float))
-                if not candidates.any():
-                    break
-        raise NeedsFlat("a chain with several recurrent classes")

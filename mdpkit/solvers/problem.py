@@ -75,6 +75,8 @@ class Problem:
     """A smaller value need only have the absolute accuracy of one this large."""
     has_plateaus: bool = False
     """Whether regions of level values are known, in which a policy can stay almost for ever."""
+    may_be_multichain: bool = False
+    """Whether it is taken to have one gain on trial, which slow mixing would refute."""
 
     def __post_init__(self) -> None:
         freeze(self.rewards, self.decided, self.terminal_values)
@@ -221,33 +223,36 @@ class Problem:
 
         Those successors are decided, at their entries of `values`.
         """
-        pairs = members(self.rows.offsets, states)
-        inner = self.rows.restrict(pairs, offsets_of(sizes_of(self.rows.offsets, states)))
-        is_outside = np.zeros(self.n_states, bool)
-        is_outside[inner.indices] = True
+        operator = self.operator
+        pairs = members(operator.offsets, states)
+        is_outside = operator.successors(operator.mask(pairs))
         is_outside[states] = False
-        outside = np.flatnonzero(is_outside)
-        order = np.concatenate([states, outside])
-        numbers = np.empty(self.n_states, np.int32)
+        order = np.concatenate([states, outside := np.flatnonzero(is_outside)])
+        numbers = np.zeros(self.n_states, np.int32)
         numbers[order] = np.arange(len(order), dtype=np.int32)
-        loops, padding = np.arange(1, len(outside) + 1, dtype=np.int32), (0, len(outside))
-        operator = FlatOperator(
-            np.concatenate([inner.offsets, inner.n_pairs + loops]),
-            inner.is_large,
-            np.concatenate([inner.indptr, inner.size + loops]),
-            np.concatenate([numbers.take(inner.indices), numbers[outside]]),
-            np.concatenate([inner.data, np.ones(len(outside))]),
-        )
-        errors = self.reward_errors
-        return replace(
-            self,
-            operator=operator,
-            rewards=np.pad(self.rewards.take(pairs), padding),
-            reward_errors=None if errors is None else np.pad(errors.take(pairs), padding),
-            origins=np.pad(self.origin_of(pairs), padding, constant_values=-1),
+        padding = 0, len(outside)
+        return self.lumped(
+            numbers,
+            np.pad(pairs, padding, constant_values=-1),
+            offsets_of(np.pad(sizes_of(operator.offsets, states), padding, constant_values=1)),
             decided=np.arange(len(order)) >= len(states),
             terminal_values=np.pad(values[outside], (len(states), 0)),
+        )
+
+    def lumped(self, classes: Ints, pairs: Ints, offsets: Ints, **changes: Any) -> Problem:
+        """Return the problem on `Operator.lumped`. The pair -1 earns nothing."""
+
+        def picked(by_pair: Floats) -> Floats:
+            return np.where(pairs < 0, 0.0, by_pair.take(pairs))
+
+        return replace(
+            self,
+            operator=self.operator.lumped(classes, pairs, offsets),
+            rewards=picked(self.rewards),
+            reward_errors=None if self.reward_errors is None else picked(self.reward_errors),
+            origins=np.where(pairs < 0, -1, self.origin_of(pairs)),
             outcomes=None,
+            **changes,
         )
 
     def origin_of(self, pairs: Ints) -> Ints:

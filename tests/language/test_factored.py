@@ -62,6 +62,8 @@ def assert_same_operator(operator, matrix):
     assert operator.push(weights) == pytest.approx(weights @ matrix, abs=1e-11)
     assert operator.entering(some_states).tolist() == (matrix @ some_states > 0).tolist()
     assert operator.successors(some_pairs).tolist() == (some_pairs @ matrix > 0).tolist()
+    highest = np.where(matrix.toarray() > 0, values, -np.inf).max(axis=1)
+    assert operator.highest(values).tolist() == highest.tolist()
     part = operator.restrict(chosen)
     assert part.expect(values) == pytest.approx(matrix[chosen] @ values, abs=1e-12)
     assert part.push(np.ones(5)) == pytest.approx(np.ones(5) @ matrix[chosen], abs=1e-12)

@@ -1,6 +1,7 @@
 """Every method and objective against the exact oracle. `EXAMPLES=5000` runs a longer search."""
 
 import os
+from dataclasses import replace
 from fractions import Fraction
 from unittest.mock import patch
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import mdpkit
 from mdpkit import MDP, Average, Discounted, Horizon, Reach, SolveError, Total
+from mdpkit.core.factored import FactoredTransitions, through_afterstates
 from mdpkit.solvers import tuning
 from mdpkit.solvers.api import methods_for
 from tests.solvers import oracle
@@ -45,12 +47,10 @@ def objectives(draw, kind, n):
 
 
 @st.composite
-def models(draw, kind, upstream=0):
+def models(draw, kind, upstream=0, tables=(SCALES, SIGNS, WEIGHTS)):
     """The first `upstream` states lead only to later ones, and the others never lead back."""
     n = draw(st.integers(1 + upstream, 5))
-    scales, signs, weights = (
-        st.sampled_from(draw(st.sampled_from(table))) for table in (SCALES, SIGNS, WEIGHTS)
-    )
+    scales, signs, weights = (st.sampled_from(draw(st.sampled_from(table))) for table in tables)
     states = [s for s in range(n) for _ in range(draw(st.integers(1, 3 if s < 2 else 2)))]
     P = np.zeros((len(states), n))
     for state, row in zip(states, P, strict=True):
@@ -117,6 +117,25 @@ def test_so_it_is_by_the_routes_of_large_models(kind, data):
     mdp = data.draw(models(kind, upstream=data.draw(st.integers(0, 4))))
     with patch.object(tuning, "is_large", lambda *_: True):
         assert_solved(mdp, ["auto"])
+
+
+def as_factored(mdp):
+    return replace(mdp, operator=through_afterstates(np.arange(mdp.n_pairs), mdp.transitions))
+
+
+@pytest.mark.parametrize("kind", ["average", "total", "reach"])
+@searching
+@given(data=st.data())
+def test_so_it_is_by_products_alone(kind, data):
+    """Rewards are of one size and odds are modest, since products lose what differences keep."""
+    signs = SIGNS[:2] if kind == "total" else SIGNS
+    mdp = data.draw(models(kind, tables=([[1.0], [0.1]], signs, WEIGHTS[:2])))
+    exact, _ = oracle.optimum(mdp)
+    with patch.object(FactoredTransitions, "tocsr", side_effect=AssertionError):
+        solution = mdpkit.solve(as_factored(mdp))
+    assert solution.error_bound <= 1e-6
+    assert_within(solution, exact)
+    assert_attained(mdp, solution)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -113,7 +113,7 @@ def _in_doubles(
     """Yield ever better gains. Each round solves for what the last one's residuals leave."""
     bias: Reals = np.zeros(problem.n_states)
     start, rewards, size = None, problem.rewards, problem.scale
-    is_large = job.method == "auto" and job.n_states > tuning.TIE_STATES and problem.is_flat
+    is_large = job.method == "auto" and (job.n_states > tuning.TIE_STATES or not problem.is_flat)
     if is_large and (components.labels.any() or (is_rough and not problem.operator.is_chain)):
         for gains in _relative_iteration(problem, components, job, is_rough):
             yield gains

@@ -155,6 +155,9 @@ def lyapunov_weights(estimate: ValueEstimate, room: Floats, at_ceiling: Mask, jo
     """
     problem, values, policy = estimate.problem, estimate.values, estimate.policy
     room = np.maximum(room, estimate.residual)
+    if not problem.sign:
+        # Where values are next to 0, the weights need room for their own rounding.
+        np.maximum(room, 1e-6 * estimate.residual.max(), out=room)
     rewards = pair_ceilings(problem, values, None, 1).astype(float, copy=False)
     rewards[policy] = estimate.residual
     rewards += problem.operator.by_pair(2 * room)

@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mdpkit.core.rows import members, offsets_of, sizes_of
+from mdpkit.core.rows import members
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers.certificate.residuals import ceilings, is_policy, pair_ceilings, residuals
 from mdpkit.solvers.certificate.rounding import BIAS_ROUNDING, round_down, round_up
@@ -43,7 +43,9 @@ def check_sums(problem: Problem, bounds: Bounds, find_ranks: FindRanks) -> None:
         is_suspect = side.bound < 0 if side.sign > 0 else side.bound > 0
         if problem.discount == 1 and (is_tight & is_suspect).any():
             pairs = side.tight_pairs(problem, is_tight)
-            _check_ranks(problem, pairs, is_suspect.take(problem.rows.owners[pairs]), find_ranks)
+            _check_ranks(
+                problem, pairs, is_suspect.take(problem.operator.owners[pairs]), find_ranks
+            )
 
 
 def check_gains(problem: Problem, bounds: Bounds, bias: Reals, find_ranks: FindRanks) -> None:
@@ -61,7 +63,7 @@ def check_gains(problem: Problem, bounds: Bounds, bias: Reals, find_ranks: FindR
         if (is_tight & _may_gain_more(problem, side, staying, side.signed)).any():
             pairs = side.tight_pairs(unpaid(), is_tight)
             staying = pair_ceilings(problem, bias, pairs, side.sign)
-            bound = side.signed.take(problem.rows.owners[pairs])
+            bound = side.signed.take(problem.operator.owners[pairs])
             _check_ranks(problem, pairs, _may_gain_more(problem, side, staying, bound), find_ranks)
 
 
@@ -124,12 +126,13 @@ def _check_ranks(problem: Problem, pairs: Ints, is_suspect: Mask, find_ranks: Fi
     Each pair must be able to lower the rank, or else be no suspect and unable to raise it. The
     lowest states of an end component have only the second kind, and so they are all of it.
     """
-    rows, ranks = problem.rows, find_ranks(problem, pairs, is_suspect)
-    following = ranks.take(rows.indices.take(members(rows.indptr, pairs)))
-    starts, own = offsets_of(sizes_of(rows.indptr, pairs))[:-1], ranks.take(rows.owners[pairs])
-    falls = np.minimum.reduceat(following, starts) < own
+    if not is_suspect.any():
+        return
+    operator, ranks = problem.operator, find_ranks(problem, pairs, is_suspect).astype(float)
+    own = ranks.take(operator.owners[pairs])
+    falls = operator.highest(-ranks)[pairs] > -own
     _require((falls | ~is_suspect).all(), "a suspect pair cannot lower the rank")
-    rises = np.maximum.reduceat(following, starts) > own
+    rises = operator.highest(ranks)[pairs] > own
     _require((falls | ~rises).all(), "a pair can raise the rank and not lower it")
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from mdpkit.core.loops import run_loop
 from mdpkit.core.rows import members, offsets_of, sizes_of
-from mdpkit.core.types import Floats, Ints, read_only
+from mdpkit.core.types import Floats, Ints, Mask, read_only
 from mdpkit.solvers.certificate.rounding import (
     UNDERFLOW,
     ResidualRounding,
@@ -67,7 +67,9 @@ def ceilings(problem: Problem, values: Reals, policy: Ints | None = None, sign: 
         problem.rows.over_states(partial(run_loop, _of_states, True, *arguments))
         return out
     if not problem.is_flat and policy is None and sign > 0:
-        return _ceilings_by_backup(problem, values)
+        highest, errors = _ceilings_by_backup(problem, values)
+        if problem.discount < 1 or not _is_near_zero(highest, errors).any():
+            return highest
     by_pair = pair_ceilings(problem, values, policy, sign)
     return np.maximum.reduceat(by_pair, offsets[:-1]) if policy is None else by_pair
 
@@ -77,7 +79,21 @@ def pair_ceilings(problem: Problem, values: Reals, pairs: Ints | None, sign: int
     found, errors = residuals(problem, values, pairs, sign)
     with precision_of(values):
         found += errors
+    if not problem.is_flat and problem.discount == 1 and _is_near_zero(found, errors).any():
+        found[(found > 0) & _has_no_positive_term(problem, values, pairs, sign)] = 0.0
     return found
+
+
+def _is_near_zero(ceilings: Floats, errors: Floats) -> Mask:
+    return (ceilings > 0) & (ceilings <= 2 * errors)
+
+
+def _has_no_positive_term(problem: Problem, values: Floats, pairs: Ints | None, sign: int) -> Mask:
+    """Products round, so only the graph can show that an undiscounted residual is at most 0."""
+    operator, errors = problem.operator, problem.reward_errors
+    is_unpaid = sign * problem.rewards <= (0.0 if errors is None else -errors)
+    holds: Mask = is_unpaid & (operator.highest(sign * values) <= operator.by_pair(sign * values))
+    return holds if pairs is None else holds[pairs]
 
 
 def _by_differences(
@@ -128,8 +144,11 @@ def _by_products(
     return found, errors
 
 
-def _ceilings_by_backup(problem: Problem, values: Floats) -> Floats:
-    """A backup plus its error grows with the backup, so a state's best pair bounds all others."""
+def _ceilings_by_backup(problem: Problem, values: Floats) -> tuple[Floats, Floats]:
+    """A backup plus its error grows with the backup, so a state's best pair bounds all others.
+
+    Returns the ceilings, and their errors in the undecided states.
+    """
     centred, own, size = _centred(problem, values)
     rewards, best = problem.rewards, np.empty(problem.n_states)
     errors, error = problem.reward_errors, 0.0
@@ -137,8 +156,8 @@ def _ceilings_by_backup(problem: Problem, values: Floats) -> Floats:
         rewards, error = rewards + errors, 0.0
     model = rewards, problem.discount, np.zeros(problem.n_states, bool)
     problem.operator.backup(*model, centred, best, problem.first_policy())
-    ceilings: Floats = best - own + _backup_errors(problem, best, size) + error
-    return ceilings
+    rounding = _backup_errors(problem, best, size) + error
+    return best - own + rounding, rounding * ~problem.decided
 
 
 def _centred(problem: Problem, values: Floats) -> tuple[Floats, Floats, float]:

@@ -20,6 +20,7 @@ from mdpkit.solvers.graph.components import EndComponents, end_components
 from mdpkit.solvers.graph.qualitative import prob1e
 from mdpkit.solvers.graph.witnesses import lasso, shortest_path
 from mdpkit.solvers.job import Job, Unproven
+from mdpkit.solvers.operators.flat import flat
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.quotient import Quotient
 from mdpkit.solvers.reductions.step import Reduced
@@ -119,6 +120,7 @@ def _weigh(problem: Problem, components: EndComponents, job: Job) -> tuple[Mask,
     )
     if not mixed:
         return mixed.pairs, mixed.pairs
+    flat(operator, "a cycle of rewards and costs")
     gains, signs = _signs_of_gains(problem, mixed, job)
     taken = operator.mask(gains.policy[mixed.states])
     conserving = (_lossless(problem, mixed, gains) | taken) & operator.by_pair(signs == 0)
@@ -138,7 +140,7 @@ def _signs_of_gains(problem: Problem, components: EndComponents, job: Job) -> tu
         if problem.reward_errors is None
         else problem.reward_errors
     )
-    noise = (ZERO_GAIN + 4 * problem.probability_error) * np.abs(problem.rewards) + 4 * errors
+    noise = (ZERO_GAIN + 16 * problem.probability_error) * np.abs(problem.rewards) + 4 * errors
 
     def rounding(gains: Gains) -> Floats:
         classes = end_components(problem.rows, problem.rows.mask(gains.policy[components.states]))

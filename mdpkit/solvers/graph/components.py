@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import check_time
 from mdpkit.solvers import tuning
 from mdpkit.solvers.graph import loops
 from mdpkit.solvers.graph.attractors import safe_pairs
 from mdpkit.solvers.graph.qualitative import prune_small_traps
 from mdpkit.solvers.operators.base import Operator
-from mdpkit.solvers.operators.flat import FlatOperator, flat
+from mdpkit.solvers.operators.flat import FlatOperator
 
 
 class Components(NamedTuple):
@@ -38,10 +39,14 @@ def strong_components(graph: FlatOperator, left_out: Mask | None = None) -> Comp
     )
 
 
-def staying_within(rows: FlatOperator, labels: Ints, usable: Mask) -> Mask:
+def staying_within(operator: Operator, labels: Ints, usable: Mask) -> Mask:
     """Return the usable pairs that cannot lead to a state with another label."""
-    usable = usable.copy()
-    rows.run(loops.drop_crossing, rows.owners, rows.indptr, rows.indices, labels, usable)
+    if not isinstance(operator, FlatOperator):
+        own, reals = operator.by_pair(labels), labels.astype(float)
+        stays: Mask = (operator.highest(reals) == own) & (operator.highest(-reals) == -own)
+        return usable & stays
+    usable, rows = usable.copy(), (operator.owners, operator.indptr, operator.indices)
+    operator.run(loops.drop_crossing, *rows, labels, usable)
     return usable
 
 
@@ -97,18 +102,41 @@ class EndComponents:
 
 
 def end_components(operator: Operator, usable: Mask) -> EndComponents:
-    """Return the MECs of the usable pairs. If there are any, the operator must be flat."""
+    """Return the MECs of the usable pairs."""
     # A self-loop is an end component anyway. Left in, it would slow the pruning to a state a round.
     moves, rounds = usable & ~operator.self_loops, 0
     labels: Ints = np.arange(operator.n_states, dtype=np.int32)
     while moves.any() and (moves := safe_pairs(operator, moves)).any():
-        rows = flat(operator, "a model in which play can go on for ever without a cost")
-        components, count, _ = strong_components(rows.state_graph(moves))
-        inside = moves if count == 1 else staying_within(rows, components, moves)
+        if isinstance(operator, FlatOperator):
+            classes = strong_components(operator.state_graph(moves)).labels
+        else:
+            classes = _colouring(operator, moves)
+        inside = staying_within(operator, classes, moves) if classes.any() else moves
         if np.array_equal(inside, moves):
-            labels = components
+            labels = classes
             break
-        if (rounds := rounds + 1) > tuning.PLAIN_ROUNDS:
-            inside = prune_small_traps(rows, inside, moves, np.zeros(rows.n_states, bool))
+        if (rounds := rounds + 1) > tuning.PLAIN_ROUNDS and isinstance(operator, FlatOperator):
+            inside = prune_small_traps(operator, inside, moves, np.zeros(len(labels), bool))
         moves = inside
     return EndComponents.of(operator, moves | (usable & operator.self_loops), labels)
+
+
+def _colouring(operator: Operator, usable: Mask) -> Ints:
+    """Label unions of strong components by one round of Orzan's colouring, with products alone.
+
+    A state's colour is the highest number that it can reach, and the state with that number is its
+    root. If no usable pair leaves its label, each label is just one component. The numbers are
+    shuffled, so that a chain of k components takes about log(k) rounds.
+    """
+    numbers = np.random.default_rng(0).permutation(operator.n_states).astype(float)
+    colours, last = numbers, -numbers - 1
+    while (colours > last).any():
+        check_time()
+        following = np.where(usable, operator.highest(colours), 0.0)
+        colours, last = np.maximum(colours, operator.best(following)[0]), colours
+    reached = front = colours == numbers
+    while front.any() and not reached.all():
+        check_time()
+        front = operator.successors(usable & operator.by_pair(front)) & ~reached
+        reached = reached | front
+    return np.unique(2 * colours + reached, return_inverse=True)[1].astype(np.int32)

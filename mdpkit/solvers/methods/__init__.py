@@ -12,7 +12,7 @@ from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.methods.gauss_seidel import accelerated_gauss_seidel, gauss_seidel
-from mdpkit.solvers.methods.iterate import MethodResult
+from mdpkit.solvers.methods.iterate import MethodResult, SlowMixing
 from mdpkit.solvers.methods.linear_program import linear_program
 from mdpkit.solvers.methods.policy_iteration import policy_iteration
 from mdpkit.solvers.methods.value_iteration import (
@@ -43,6 +43,8 @@ def auto(problem: Problem, values: Floats | None, tolerance: Tolerance, job: Job
         )
         if iterate.converged:
             return iterate
+        if problem.may_be_multichain:
+            raise SlowMixing
         values = values if may_order else iterate.values
     if may_order:
         return accelerated_gauss_seidel(problem, values, tolerance, job)

@@ -31,6 +31,10 @@ class NearlyImproper(Exception):
         self.values = values
 
 
+class SlowMixing(Exception):
+    """Sweeps have not made the residuals alike, in a problem that `may_be_multichain`."""
+
+
 @dataclass
 class Convergence:
     """`history` holds, for each round, the log of the residual in units of the tolerance."""

@@ -11,12 +11,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
 from mdpkit.core.rows import EPSILON
-from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.types import Floats
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job, Unproven
@@ -130,11 +131,10 @@ class _Transposed(ProductOperator):
     def expect(self, values: Floats) -> Floats:
         return np.append(self.push(values[:-1]), 0.0)
 
-    def entering(self, states: Mask) -> Mask:
-        raise NeedsFlat("the graph of a transposed chain")
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise NeedsFlat("the graph or a part of a transposed chain")
 
-    def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
-        raise NeedsFlat("a part of a transposed chain")
+    highest = entering = restrict = _refuse
 
 
 def visits_by_elimination(chain: Problem, inflow: Floats) -> Floats:

@@ -6,6 +6,7 @@ Markov Decision Processes, section 9.1).
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -23,8 +24,11 @@ from mdpkit.solvers.graph.attractors import attractor_strategy, make_proper
 from mdpkit.solvers.graph.components import EndComponents, end_components
 from mdpkit.solvers.graph.ranking import rank_end_components
 from mdpkit.solvers.job import Job, Uncertified, Unproven
+from mdpkit.solvers.methods.iterate import SlowMixing
 from mdpkit.solvers.objectives.answer import Answer
 from mdpkit.solvers.operators.base import NeedsFlat
+from mdpkit.solvers.operators.flat import flat
+from mdpkit.solvers.operators.sharded import ShardedChain
 from mdpkit.solvers.problem import Bounds, Problem, sign_of
 from mdpkit.solvers.reductions.decided import prob0
 from mdpkit.solvers.reductions.quotient import Quotient
@@ -33,8 +37,12 @@ from mdpkit.solvers.reductions.step import left_by, lift, reduce
 
 def solve_average(problem: Problem, job: Job) -> Answer:
     """Return the optimal gain of each state, a policy that attains it, and that policy's bias."""
-    if not problem.is_flat:
-        return _with_one_gain(replace(problem, decided=np.zeros(problem.n_states, bool)), job)
+    if isinstance(problem.operator, ShardedChain):
+        return _with_one_gain(problem, job)
+    if not problem.is_flat and job.method == "auto":
+        # By products, finding the end components costs about as much as the whole solve.
+        with suppress(SlowMixing, NeedsFlat):
+            return _with_one_gain(replace(problem, may_be_multichain=True), job)
     # Where nothing pays, nothing beats idling for free, and the gain is exactly 0.
     idling = reduce(problem, [prob0] if problem.sign < 0 else [], job)
     rest = left_by(idling, problem)
@@ -51,6 +59,7 @@ def solve_average(problem: Problem, job: Job) -> Answer:
             continue
         if is_acceptable(problem, bounds.values, errors, job.tol):
             return Answer(bounds.values, errors, bounds.policy, bias)
+    flat(problem.operator, "gains that products cannot certify")
     raise Uncertified()
 
 
@@ -61,9 +70,9 @@ def _is_closed(problem: Problem, components: EndComponents) -> bool:
 
 def _with_one_gain(problem: Problem, job: Job) -> Answer:
     """The extreme residuals enclose every gain in any model. They meet if all gains are equal."""
-    operator = problem.operator
+    problem = replace(problem, decided=np.zeros(problem.n_states, bool))
     labels = np.zeros(problem.n_states, np.int32)
-    whole = EndComponents(operator, ~problem.decided, problem.open_pairs, labels)
+    whole = EndComponents(problem.operator, ~problem.decided, problem.open_pairs, labels)
     try:
         gains = _gains(problem, whole, job)
     except NeedsFlat:
@@ -154,9 +163,10 @@ def _best_bias(problem: Problem, gains: Floats, usable: Mask, job: Job) -> tuple
         return problem.terminal_values, problem.first_policy()
     beyond = problem.with_rewards(problem.rewards - problem.operator.by_pair(gains))
     beyond, pairs = replace(beyond, sign=0).keeping(usable)
-    estimate = Search(
-        beyond, job.auxiliary("finding the bias", min(job.tol, SIX_DIGITS))
-    ).first_estimate()
+    job = job.auxiliary("finding the bias", min(job.tol, SIX_DIGITS))
+    # Sweeps would count down the tiny costs of delay one at a time, and no LU could take over.
+    job.method = "auto" if problem.is_flat else "policy-iteration"
+    estimate = Search(beyond, job).first_estimate()
     return estimate.values, pairs.take(make_proper(beyond, estimate.policy))
 
 
@@ -182,11 +192,9 @@ def _centred(problem: Problem, components: EndComponents, gains: Gains, job: Job
         # Only the user's own result shows its bias, and any shift of it solves the equations.
         return np.where(components.states, bias, 0.0)
     chain = replace(problem.following(gains.policy).with_rewards(bias.copy()), sign=0)
-    classes = (
-        end_components(chain.operator, components.states)
-        if chain.is_flat
-        else replace(components, operator=chain.operator, pairs=components.states)
-    )
+    classes = replace(components, operator=chain.operator, pairs=components.states)
+    if not (problem.may_be_multichain or isinstance(problem.operator, ShardedChain)):
+        classes = end_components(chain.operator, components.states)
     enough = job.tol * max(1, np.abs(bias).max()) / 8
     job = job.auxiliary("finding the bias", 4 * enough)
     try:

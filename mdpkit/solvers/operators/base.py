@@ -83,12 +83,27 @@ class Operator(ABC):
         """Return `P @ values`, as a new array."""
 
     @abstractmethod
+    def highest(self, values: Floats) -> Floats:
+        """Return, by pair, the highest of `values` over the states that can follow."""
+
+    @abstractmethod
     def entering(self, states: Mask) -> Mask:
         """Return the pairs that can lead to one of `states`."""
 
     @abstractmethod
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         """Return the operator of just these pairs, grouped into states by `offsets`."""
+
+    @abstractmethod
+    def lumped(self, classes: Ints, pairs: Ints, offsets: Ints) -> Operator:
+        """Return `restrict`, with each next state replaced by its entry of `classes`.
+
+        The pair -1 stands for a sure step to the last of the new states.
+        """
+
+    def successors(self, pairs: Mask) -> Mask:
+        """Return the states that one of `pairs` can lead to."""
+        raise NeedsFlat("a model in which play can go on for ever without a cost")
 
     def chain(self, policy: Ints) -> Operator:
         """Return the policy's chain in the form that suits a method, however that rounds."""

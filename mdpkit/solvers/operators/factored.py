@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mdpkit.core.rows import EPSILON
 from mdpkit.core.transitions import Transitions
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers import tuning
-from mdpkit.solvers.operators.base import Extremes, NeedsFlat, Operator
+from mdpkit.solvers.operators.base import Extremes, NeedsFlat, Operator, T
 from mdpkit.solvers.operators.flat import FlatOperator
 
 
@@ -24,6 +25,9 @@ class ProductOperator(Operator):
     @property
     def self_loops(self) -> Mask:
         return self.mask()
+
+    def lumped(self, classes: Ints, pairs: Ints, offsets: Ints) -> Operator:
+        return LumpedOperator(offsets, self.is_large, self, classes, pairs)
 
     def mix(self, probabilities: Floats) -> Operator:
         offsets = np.arange(self.n_states + 1, dtype=np.int32)
@@ -47,6 +51,9 @@ class TransitionsOperator(ProductOperator):
     def expect(self, values: Floats) -> Floats:
         return self.transitions.expect(values)
 
+    def highest(self, values: Floats) -> Floats:
+        return self.transitions.highest(values)
+
     def entering(self, states: Mask) -> Mask:
         return self.transitions.entering(states)
 
@@ -57,6 +64,9 @@ class FactoredOperator(TransitionsOperator):
 
     _last: list[Any] = field(default_factory=list, init=False)
     _means: list[Floats] = field(default_factory=list, init=False)
+
+    def successors(self, pairs: Mask) -> Mask:
+        return self.transitions.successors(pairs)
 
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         # A method's last policy is restricted to again by each check of the certificate.
@@ -136,11 +146,62 @@ class MixedOperator(ProductOperator):
         means *= self.probabilities
         return np.add.reduceat(means, self.actions.offsets[:-1])
 
+    def highest(self, values: Floats) -> Floats:
+        return self.actions.best(self.actions.highest(values))[0]
+
     def entering(self, states: Mask) -> Mask:
         return self.actions.states_of(self.actions.entering(states))
+
+    def successors(self, pairs: Mask) -> Mask:
+        return self.actions.successors(self.actions.by_pair(pairs))
 
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         raise NeedsFlat("a part of a stochastic policy's chain")
 
     def mix(self, probabilities: Floats) -> Operator:
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class LumpedOperator(ProductOperator):
+    """The result of `whole.lumped`, which takes each product with the whole operator."""
+
+    whole: Operator
+    classes: Ints
+    pairs: Ints
+
+    @property
+    def size(self) -> int:
+        return self.whole.size
+
+    @property
+    def rounding(self) -> float:
+        # That leaves room for the certificate, which rounds the same residuals in another way.
+        return 4 * (self.whole.rounding + 3 * EPSILON)
+
+    def expect(self, values: Floats) -> Floats:
+        return self._picked(self.whole.expect, values)
+
+    def highest(self, values: Floats) -> Floats:
+        return self._picked(self.whole.highest, values)
+
+    def entering(self, states: Mask) -> Mask:
+        return self._picked(self.whole.entering, states)
+
+    def _picked(self, product: Callable[[T], T], by_state: T) -> T:
+        by_pair = product(cast(T, by_state.take(self.classes))).take(self.pairs)
+        return cast(T, np.where(self.pairs < 0, by_state[-1], by_pair))
+
+    def successors(self, pairs: Mask) -> Mask:
+        chosen, states = self.pairs[pairs], np.zeros(self.n_states, bool)
+        states[self.classes[self.whole.successors(self.whole.mask(chosen[chosen >= 0]))]] = True
+        states[-1] |= (chosen < 0).any()
+        return states
+
+    def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
+        whole, pairs = self.whole, self.pairs.take(pairs)
+        if not whole.is_chain:
+            kept, places = np.unique(pairs.clip(0), return_inverse=True)
+            whole = whole.restrict(kept, kept.searchsorted(whole.offsets))
+            pairs = np.where(pairs < 0, -1, places)
+        return replace(self, offsets=offsets, whole=whole, pairs=pairs)

@@ -120,8 +120,16 @@ class FlatOperator(Operator):
         means: Floats = self.matrix @ values
         return means
 
+    def highest(self, values: Floats) -> Floats:
+        return np.maximum.reduceat(values.take(self.indices), self.indptr[:-1])
+
     def entering(self, states: Mask) -> Mask:
         return self.expect(states.astype(float)) > 0
+
+    def successors(self, pairs: Mask) -> Mask:
+        states = np.zeros(self.n_states, bool)
+        states[self.indices.take(members(self.indptr, np.flatnonzero(pairs)))] = True
+        return states
 
     def restrict(self, pairs: Ints, offsets: Ints) -> FlatOperator:
         indptr = offsets_of(sizes_of(self.indptr, pairs))
@@ -134,6 +142,13 @@ class FlatOperator(Operator):
             entries = members(self.indptr, pairs)
             indices, data = self.indices.take(entries), self.data.take(entries)
         return FlatOperator(offsets, self.is_large, indptr, indices, data)
+
+    def lumped(self, classes: Ints, pairs: Ints, offsets: Ints) -> FlatOperator:
+        # Any row makes a sure step, once all its entries lead to one state.
+        rows = self.restrict(np.where(pairs < 0, np.diff(self.indptr).argmin(), pairs), offsets)
+        indices = classes.take(rows.indices)
+        indices[members(rows.indptr, np.flatnonzero(pairs < 0))] = len(offsets) - 2
+        return replace(rows, indices=indices)
 
     def switch_rows(self, chain: FlatOperator, states: Ints, pairs: Ints) -> FlatOperator | None:
         """Return a `chain` of this operator with new pairs in some states, if their rows fit.

@@ -44,7 +44,7 @@ def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterato
     def lift(bounds: Bounds) -> Bounds:
         return replace(bounds, policy=np.where(states, strategy(), bounds.policy))
 
-    # Products round, so they cannot show the certificate that a residual is exactly 0.
+    # To check these states by products would take the same search again, which a cluster cannot.
     yield Reduced(problem.deciding(states, value), lift, is_trusted=not problem.is_flat)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from mdpkit.solvers.certificate.residuals import pair_ceilings
 from mdpkit.solvers.graph.attractors import attractor_strategy
 from mdpkit.solvers.graph.components import EndComponents, end_components
 from mdpkit.solvers.job import Job
-from mdpkit.solvers.operators.flat import FlatOperator, flat
 from mdpkit.solvers.problem import Bounds, Problem
 from mdpkit.solvers.reductions.step import Reduced
 
@@ -51,42 +50,33 @@ class Quotient:
         errors: Floats | None = None,
     ) -> Quotient:
         """Drop the components' own pairs, and let each stop for `staying`, known to `errors`."""
-        rows = flat(problem.operator, "a model in which play can go on for ever without a cost")
         heads = components.representatives | ~components.states
         numbers = np.cumsum(heads) - 1.0
         classes = components.highest(np.where(heads, numbers, -1.0)).astype(np.int32)
         sink, firsts = int(np.count_nonzero(heads)), np.flatnonzero(components.representatives)
-        added = np.arange(1, len(firsts) + 2, dtype=np.int32)
-
         # Append a pair for each component and one for the sink, and sort the pairs by new state.
         kept = np.flatnonzero(~components.pairs)
-        owners = np.concatenate([classes[rows.owners[kept]], classes[firsts], [sink]])
-        pairs: Ints = np.concatenate([kept, rows.n_pairs - 1 + added])[
-            np.argsort(owners, kind="stable")
-        ]
-        operator = FlatOperator(
-            np.append(rows.offsets, rows.n_pairs + added[-1]),
-            rows.is_large,
-            np.concatenate([rows.indptr, rows.size + added]),
-            np.concatenate([classes.take(rows.indices), np.full_like(added, sink)]),
-            np.concatenate([rows.data, np.ones(len(added))]),
-        )
-        extended = replace(
-            problem,
-            operator=operator,
-            rewards=np.concatenate([problem.rewards, staying[firsts], [0.0]]),
-            reward_errors=_joined_errors(problem, errors, firsts),
-            origins=np.append(problem.origin_of(np.arange(rows.n_pairs)), np.full_like(added, -1)),
-        )
-        quotient = extended.taking(
-            pairs,
+        owners = np.concatenate([classes[problem.operator.owners[kept]], classes[firsts], [sink]])
+        sources = np.pad(kept, (0, len(firsts) + 1), constant_values=-1)
+        sources = sources[np.argsort(owners, kind="stable")]
+        quotient = problem.lumped(
+            classes,
+            sources,
             offsets_of(np.bincount(owners)),
             decided=np.append(problem.decided[heads], True),
             terminal_values=np.append(problem.terminal_values[heads], 0.0),
         )
-        return cls(
-            problem, components, quotient, classes, np.where(pairs < rows.n_pairs, pairs, -1)
+
+        def with_stops(by_pair: Floats | None, by_state: Floats) -> Floats:
+            joined = np.zeros(len(sources)) if by_pair is None else by_pair.copy()
+            joined[sources < 0] = np.append(by_state[firsts], 0.0)
+            return joined
+
+        errors = (
+            quotient.reward_errors if errors is None else with_stops(quotient.reward_errors, errors)
         )
+        quotient = quotient.with_rewards(with_stops(quotient.rewards, staying), errors)
+        return cls(problem, components, quotient, classes, sources)
 
     def lift(self, bounds: Bounds, staying: Ints) -> Bounds:
         """Return the bounds on the original. A component that stops follows the policy `staying`.
@@ -111,15 +101,3 @@ class Quotient:
             inside = components.pairs & operator.by_pair(is_guest)
             policy[is_guest] = attractor_strategy(operator, ~is_guest, inside)[is_guest]
         return lifted
-
-
-def _joined_errors(problem: Problem, staying: Floats | None, firsts: Ints) -> Floats | None:
-    if problem.reward_errors is None and staying is None:
-        return None
-    n_pairs = problem.operator.n_pairs
-    errors = np.zeros(n_pairs + len(firsts) + 1)
-    if problem.reward_errors is not None:
-        errors[:n_pairs] = problem.reward_errors
-    if staying is not None:
-        errors[n_pairs:-1] = staying[firsts]
-    return errors
