@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ _PAIRS_IN_A_SAMPLE = 100_000
 
 _LONG = 500_000
 """Nanoseconds of a product from which threads pay for their start."""
+
+_RESTRICTING = 10
+"""Nanoseconds for each pair that it takes to find the stages' rows that some pairs need."""
 
 _SMALL = 250_000
 """Transitions up to which a flat matrix is quick enough, however well it factors."""
@@ -112,7 +115,7 @@ class FactoredTransitions(Transitions):
     def rounding(self) -> float:
         return max(rounding_of(branch.contraction.stages) for branch in self.branches)
 
-    @property
+    @cached_property
     def cost(self) -> float:
         """The rough time of `expect_afterstates`, in nanoseconds."""
         return sum(branch.contraction.cost + len(branch.states) for branch in self.branches)
@@ -161,6 +164,8 @@ class FactoredTransitions(Transitions):
         return self._push_afterstates(reached, possible=True) > 0
 
     def restrict(self, pairs: Ints) -> FactoredTransitions:
+        if self.cost < _RESTRICTING * len(pairs):
+            return replace(self, afterstates=self.afterstates.take(pairs))
         distinct, numbers = factorize(self.afterstates.take(pairs))
         branches, renumbered, start = [], [distinct[:0]], 0
         for branch, own in by_branch(self.branches, self._starts, distinct):

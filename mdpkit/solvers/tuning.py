@@ -130,15 +130,21 @@ MIXING_ROUNDS, MIXING_SWEEPS = 60, 600
 MIXING_PROBE, LEAST_MIXING = 6, 0.05
 """After this many sweeps, a chain that mixes gains this much a sweep beyond the discount."""
 
-ANDERSON = 1, 4, 0.3
-"""The depth; the sweeps between two steps, an even number to hide a chain's alternation; and the
-log of a sweep's gain below which a step, which costs about one sweep, pays."""
+ANDERSON_DEPTH, FLAT_ANDERSON_DEPTH = 8, 3
+"""The iterates that an Anderson step mixes. More save next to no products, and cost a pass each."""
 
-FACTORED_ANDERSON = 4, 2, 0.6
-"""The same, where a sweep costs many passes over the values."""
+ANDERSON_RESTART = 3
+"""If the residual grows by this factor, the earlier iterates have misled, and are dropped."""
 
-ANDERSON_GAIN = 0.1
-"""The share of the residual's variance that an Anderson step must promise to cancel."""
+ANDERSON_STRIDE = 4
+"""The sweeps between two such steps: an even number, to hide a chain's alternation."""
+
+ANDERSON_RATE = 0.3
+"""The log of a flat sweep's gain below which a step, which costs about one sweep, pays."""
+
+ANDERSON_GAINS = 0.2, 0.99
+"""The share of the residual's variance that a step must promise to cancel, if it goes beyond the
+last iterate, and if it goes back. Where values travel as a front, going back only flattens it."""
 
 NARROW_SHARE = 1e-3
 """Backups of this share of the states cost next to nothing beside a full one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from mdpkit.core.types import Floats, Ints
 from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import Tolerance
 from mdpkit.solvers.job import Job
+from mdpkit.solvers.methods.anderson import Anderson
 from mdpkit.solvers.methods.iterate import Convergence, MethodResult
 from mdpkit.solvers.methods.propagation import propagate
 from mdpkit.solvers.operators.base import Extremes
@@ -41,12 +43,25 @@ def while_mixing(
 
     When `probing`, it stops at once if the first sweeps gain little beyond the discount.
     """
-    iteration = _Accelerated(problem, values, tolerance, job)
-    iteration.probing = probing
-    iterate = iteration.run(_most_sweeps(problem), lambda run: run.rounds > tuning.MIXING_ROUNDS)
+    if problem.is_flat:
+        iteration = _FlatAccelerated(problem, values, tolerance, job)
+        iteration.probing = probing
+        iterate = iteration.run(
+            _most_sweeps(problem), lambda run: run.rounds > tuning.MIXING_ROUNDS
+        )
+    else:
+        sweeps = (tuning.ANDERSON_STRIDE - 1) * problem.operator.has_cheap_sweeps
+        is_slow = partial(_has_stalled, problem, 1 + sweeps)
+        iterate = _FactoredAccelerated(problem, values, tolerance, job).run(sweeps, is_slow)
     if iterate.converged:
         job.using("modified-policy-iteration")
     return iterate
+
+
+def _has_stalled(problem: Problem, products: int, run: Convergence) -> bool:
+    """With absorption the residual may stay level for a whole episode, and then fall at once."""
+    trial = tuning.LIKELY_STEPS if problem.is_absorbing else tuning.MIXING_ROUNDS
+    return products * run.rounds > trial and products * run.rounds_left > tuning.MIXING_SWEEPS
 
 
 def _needs_more_than(rounds: int, problem: Problem) -> Callable[[Convergence], bool]:
@@ -147,7 +162,11 @@ class _Iteration:
             return most
         if not least <= 1:
             return least
-        return float(np.max(np.abs(self.values - self.previous) / self.tolerance.at(self.values)))
+        factor = np.max(np.abs(self.values - self.previous) / self.tolerance.at(self.previous))
+        if factor <= 1:
+            # The last backup may have carried a residual into a state that tolerates less.
+            self.values = self.previous
+        return float(factor)
 
     def _damp(self) -> None:
         """Take half a step, which is Schweitzer's aperiodicity transformation."""
@@ -192,15 +211,14 @@ class _Iteration:
             self.values[core] = iteration.values
 
 
-class _Accelerated(_Iteration):
-    probing = False
-    _history: tuple[tuple[Floats, Floats], ...] = ()
-    """The values before the latest Anderson steps, and their residuals in the sample."""
+class _FlatAccelerated(_Iteration):
+    """A sweep costs no more than a pass over the values, so only every few iterates are mixed."""
 
-    def _evaluate(self, chain: Problem, sweeps: int, goal: float) -> bool:
-        # What the last policy's residuals say misleads a step that has several to go by.
-        self._history = self._history if chain.is_flat else ()
-        return super()._evaluate(chain, sweeps, goal)
+    probing = False
+
+    @cached_property
+    def _anderson(self) -> Anderson:
+        return Anderson(self.problem, tuning.FLAT_ANDERSON_DEPTH)
 
     def _may_go_on(self, run: Convergence) -> bool:
         return run.rounds_left <= tuning.MIXING_SWEEPS
@@ -209,32 +227,29 @@ class _Accelerated(_Iteration):
         if self.probing and run.rounds == tuning.MIXING_PROBE:
             self.probing = False
             return run.rate > 1 - chain.discount + tuning.LEAST_MIXING
-        depth, stride, slow = tuning.ANDERSON if chain.is_flat else tuning.FACTORED_ANDERSON
-        if run.rounds % stride == 0 and run.rate < slow:
-            self.values = self._anderson_step(depth)
+        if run.rounds % tuning.ANDERSON_STRIDE == 0 and run.rate < tuning.ANDERSON_RATE:
+            self._anderson.record(self.previous, self.values)
+            self._anderson.mix(self.values)
         return True
 
-    def _anderson_step(self, depth: int) -> Floats:
-        """Anderson acceleration, minimizing the residual's variance on a sample of states."""
-        values = self.values
-        sample = slice(None, None, 1 + 2 * (len(values) // (4 * tuning.SAMPLE)))
-        residual = values[sample] - self.previous[sample]
-        residual -= residual.mean()
-        earlier = self._history
-        self._history = (values, residual), *earlier[: depth - 1]
-        if not earlier:
-            return values.copy()
-        changes = np.array([each - residual for _, each in earlier])
-        overlaps, along = np.einsum("ik,jk", changes, changes), np.einsum("ik,k", changes, residual)
-        if not 1e-300 < (ridge := 1e-12 * overlaps.trace()) < np.inf:
-            return values.copy()
-        weights = np.linalg.solve(overlaps + ridge * np.eye(len(earlier)), -along)
-        if not -weights @ along > tuning.ANDERSON_GAIN * np.square(residual).sum():
-            return values.copy()
-        ahead: Floats = values.copy()
-        step = np.empty_like(values)
-        for weight, (each, _) in zip(weights, earlier, strict=True):
-            np.subtract(each, values, out=step)
-            step *= weight
-            ahead += step
-        return ahead
+
+class _FactoredAccelerated(_Iteration):
+    """A product is dear, so all iterates are mixed, and no policy is evaluated beyond its worth."""
+
+    @cached_property
+    def _anderson(self) -> Anderson:
+        return Anderson(self.problem, tuning.ANDERSON_DEPTH)
+
+    def _backup(self, problem: Problem) -> Extremes:
+        if self._anderson.count % tuning.ANDERSON_STRIDE == 0:
+            self._anderson.mix(self.values)
+        moved = super()._backup(problem)
+        self._anderson.record(self.previous, self.values)
+        return moved
+
+    def _damp(self) -> None:
+        """Mixing the iterates stills an oscillation too."""
+
+    def _evaluate(self, chain: Problem, sweeps: int, goal: float) -> bool:
+        is_settled = goal <= 0.5
+        return super()._evaluate(chain, sweeps + 3 * tuning.ANDERSON_STRIDE * is_settled, 0.5)

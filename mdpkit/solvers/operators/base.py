@@ -110,6 +110,11 @@ class Operator(ABC):
         return self.restrict(policy, np.arange(len(policy) + 1, dtype=np.int32))
 
     @property
+    def has_cheap_sweeps(self) -> bool:
+        """Whether a sweep over a policy's rows takes much less time than a backup."""
+        return False
+
+    @property
     def has_flat_chains(self) -> bool:
         """Whether `chain` gives a flat operator."""
         return False

@@ -82,6 +82,12 @@ class FactoredOperator(TransitionsOperator):
         return rows.chain(numbers.take(policy))
 
     @property
+    def has_cheap_sweeps(self) -> bool:
+        cost = cast(FactoredTransitions, self.transitions).cost
+        has_many_actions = self.n_pairs >= tuning.MANY_ACTIONS * self.n_states
+        return has_many_actions or (not self.is_chain and 2 * self.n_pairs > cost)
+
+    @property
     def has_flat_chains(self) -> bool:
         return self._shared is not None
 
