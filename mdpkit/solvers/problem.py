@@ -128,6 +128,15 @@ class Problem:
         return min(least, self.terminal_values.min()), max(most, self.terminal_values.max())
 
     @property
+    def value_range(self) -> tuple[float, float]:
+        """What the terminal values allow a sum to be, on each side on which no reward lies."""
+        if not self.sign and self.reward_errors is not None:
+            return -np.inf, np.inf
+        least, most = self.reward_range
+        floor = min(self.payoff_range[0], 0.0) if least >= 0 else -np.inf
+        return floor, max(self.payoff_range[1], 0.0) if most <= 0 else np.inf
+
+    @property
     def scale(self) -> float:
         """The largest absolute reward or terminal value."""
         return max(-self.payoff_range[0], self.payoff_range[1])

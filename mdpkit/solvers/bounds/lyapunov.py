@@ -92,7 +92,7 @@ class ValueEstimate:
     @property
     def headroom(self) -> Floats:
         """How far each value is below the highest that the payoffs allow."""
-        headroom: Floats = (_payoff_limits(self.problem)[1] - self.values).astype(float)
+        headroom: Floats = (self.problem.value_range[1] - self.values).astype(float)
         return headroom.clip(0)
 
     def at_ceiling(self, room: Floats) -> Mask:
@@ -180,7 +180,7 @@ def clipped(problem: Problem, bounds: Bounds) -> Bounds:
     The least of two superharmonic functions is superharmonic, and states whose values are known
     exactly need their neighbours' bounds to end there too.
     """
-    floor, ceiling = _payoff_limits(problem)
+    floor, ceiling = problem.value_range
     is_above = floor == -np.inf or floor <= bounds.lower.min()
     if is_above and (ceiling == np.inf or bounds.upper.max() <= ceiling):
         return bounds
@@ -190,11 +190,3 @@ def clipped(problem: Problem, bounds: Bounds) -> Bounds:
         return array if is_within else array.clip(floor, ceiling)
 
     return bounds.map(clip, bounds.policy)
-
-
-def _payoff_limits(problem: Problem) -> tuple[float, float]:
-    if not problem.sign and problem.reward_errors is not None:
-        return -np.inf, np.inf
-    least, most = problem.reward_range
-    floor = min(problem.payoff_range[0], 0.0) if least >= 0 else -np.inf
-    return floor, max(problem.payoff_range[1], 0.0) if most <= 0 else np.inf

@@ -86,6 +86,10 @@ class Operator(ABC):
     def highest(self, values: Floats) -> Floats:
         """Return, by pair, the highest of `values` over the states that can follow."""
 
+    def extremes(self, values: Floats, pairs: Ints) -> tuple[Floats, Floats]:
+        """Return, for each of `pairs`, the lowest and the highest of `values` that can follow."""
+        return -self.highest(-values)[pairs], self.highest(values)[pairs]
+
     @abstractmethod
     def entering(self, states: Mask) -> Mask:
         """Return the pairs that can lead to one of `states`."""

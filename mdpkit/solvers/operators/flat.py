@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from mdpkit.core.loops import run_loop
 from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import EPSILON, members, offsets_of, owners, sizes_of
-from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
+from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze, read_only
 from mdpkit.core.workers import in_parts, interruptible
 from mdpkit.solvers import tuning
 from mdpkit.solvers.operators.base import Extremes, NeedsFlat, Operator
@@ -121,7 +121,13 @@ class FlatOperator(Operator):
         return means
 
     def highest(self, values: Floats) -> Floats:
-        return np.maximum.reduceat(values.take(self.indices), self.indptr[:-1])
+        return self.extremes(values, np.arange(self.n_pairs))[1]
+
+    def extremes(self, values: Floats, pairs: Ints) -> tuple[Floats, Floats]:
+        lowest, highest = np.empty((2, len(pairs)))
+        given = read_only(values), read_only(pairs.astype(np.int32, copy=False))
+        self.run(_extremes, self.arrays, *given, lowest, highest)
+        return lowest, highest
 
     def entering(self, states: Mask) -> Mask:
         return self.expect(states.astype(float)) > 0
@@ -215,6 +221,15 @@ def flat(operator: Operator, purpose: str) -> FlatOperator:
     if not isinstance(operator, FlatOperator):
         raise NeedsFlat(purpose)
     return operator
+
+
+def _extremes(rows: Arrays, values: Floats, pairs: Ints, lowest: Floats, highest: Floats) -> None:
+    _, indptr, indices, _ = rows
+    for place in range(len(pairs)):
+        low, high = np.inf, -np.inf
+        for entry in range(indptr[pairs[place]], indptr[pairs[place] + 1]):
+            low, high = min(low, values[indices[entry]]), max(high, values[indices[entry]])
+        lowest[place], highest[place] = low, high
 
 
 def _successors(rows: Arrays, usable: Mask, seen: Ints, starts: Ints, targets: Ints) -> None:

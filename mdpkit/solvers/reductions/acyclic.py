@@ -16,8 +16,8 @@ from mdpkit.solvers.reductions.step import Reduced
 Model = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """`offsets`, `indptr`, `indices`, `data`, `rewards`, the rewards' errors, and the discount."""
 
-Margins = tuple[float, float]
-"""The relative error of one operation, and the allowance for underflow."""
+Margins = tuple[float, float, float, float]
+"""The relative error of one operation, the allowance for underflow, and the range of values."""
 
 Triple = tuple[Floats, Floats, Floats]
 """By state, the values and their lower and upper bounds."""
@@ -48,7 +48,7 @@ def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Reduced]:
             (*rows.arrays, problem.rewards, errors, problem.discount),
             bounds.policy.copy(),
         )
-        margins = EPSILON + problem.probability_error, 4 * UNDERFLOW
+        margins = EPSILON + problem.probability_error, 4 * UNDERFLOW, *map(float, problem.value_range)
         rows.run(_induct, model, margins, order, arrays, policy)
         values, lower, upper = arrays
         if bounds.lower.dtype != float:
@@ -102,7 +102,8 @@ def _induct(model: Model, margins: Margins, order: Ints, bounds: Triple, policy:
             if q > value + 4 * margins[0] * abs(value):
                 choice, value, low = pair, q, q_low
             high = max(high, q_high + 16 * margins[0] * abs(q - value))
-        values[state], lower[state], upper[state], policy[state] = value, low, high, choice
+        values[state], policy[state] = min(max(value, margins[2]), margins[3]), choice
+        lower[state], upper[state] = max(low, margins[2]), min(high, margins[3])
 
 
 def _action_value(
@@ -123,7 +124,7 @@ def _action_value(
         largest = max(upper[target], -lower[target])
         size, anything = size + probability * largest, anything + largest
         first = first if values[target] == first else np.nan
-    error = (12 * (end - begin) + 24) * margins[0] * (size + abs(reward))
+    error = (12 * (end - begin) + 24) * margins[0] * (discount * size + abs(reward))
     error += (2 * reward_errors[pair] if len(reward_errors) else 0.0) + margins[1] * (anything > 0)
     q = reward + discount * (first if first == first else mean)
     return q, reward + discount * low - error, reward + discount * high + error
