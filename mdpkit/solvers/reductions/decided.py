@@ -38,7 +38,8 @@ def _decide(problem: Problem, usable: Mask, ends: Mask, value: float) -> Iterato
         return
     operator = problem.operator
     states = operator.states_of(usable)
-    work = operator.size * problem.is_flat
+    # The search, its transpose and the choice of pairs each pass over all the nonzeros.
+    work = 3 * operator.size * problem.is_flat
     strategy = meanwhile(work, partial(attractor_strategy, operator, ends, usable))
 
     def lift(bounds: Bounds) -> Bounds:
