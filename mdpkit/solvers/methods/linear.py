@@ -64,7 +64,7 @@ class LinearSolver:
         self.was_direct = values is None
         if self.was_direct and may_iterate:
             self._lu_rounds = self._lu_rounds or min(rounds(), tuning.LOOKAHEAD)
-            self.products += 8 * self._lu_rounds + 30
+            self.products = 8 * self._lu_rounds + 30
         return solve_directly(chain) if values is None else values
 
     def _iterate(
