@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from mdpkit import limits
 from mdpkit.core.frames import Frame, project, rearrange, size_of, without
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import DENSE_TERMS, Distributions, Stage, csr, rounding_of
@@ -30,7 +31,7 @@ _REACH = 4
 """How many places apart two stages may be, to be moved together and fused."""
 
 _LARGEST_FUSION = 20_000_000
-"""Nonzeros. Larger kernels would take more memory than their speed is worth."""
+"""Nonzeros. A larger kernel is not worth its memory, unless it replaces a still larger frame."""
 
 _ENTRIES_AT_ONCE = 500_000
 _TERMS_IN_A_SAMPLE = 20_000
@@ -165,10 +166,12 @@ class _Fusion:
 
     def pays(self, uses: float) -> bool:
         def repays(nonzeros: float) -> bool:
-            return nonzeros <= _LARGEST_FUSION and self._return(nonzeros) * uses > 1
+            return nonzeros <= largest and self._return(nonzeros) * uses > 1
 
-        rows = size_of(self._inputs)
-        if max(rows, size_of(self._outputs)) > _LARGEST_FUSION or not repays(rows):
+        rows, second = size_of(self._inputs), self._pair[1]
+        between = self._size // second.n_outputs * second.n_inputs
+        largest = min(max(_LARGEST_FUSION, between // 4), limits.TRANSITIONS.value)
+        if max(rows, size_of(self._outputs)) > largest or not repays(rows):
             return False
         if (is_sure := repays(self._most)) or not _feeds(*self._pair):
             return is_sure

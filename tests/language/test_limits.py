@@ -7,6 +7,7 @@ import pytest
 import mdpkit
 from mdpkit import limits
 from mdpkit.language import model
+from mdpkit.language.exploration import factoring, staging
 from tests.language.tabulate import compiled, steps
 
 ALL = {name: each for name, each in vars(limits).items() if isinstance(each, limits.Limit)}
@@ -35,6 +36,45 @@ def test_a_limit_refuses_and_says_how_to_raise_it(name, monkeypatch):
     monkeypatch.setenv(ALL[name].variable, "50")
     with pytest.raises(mdpkit.LimitError, match=f"more than 50 (.*\n)+.*{ALL[name].variable}$"):
         compiled(SMALL[name])
+
+
+EPIDEMIC = """param n = 150
+    var s: 0..n = n - 10; var i: 0..n = 10
+    action lock(l: 0..3) {
+        cost i + 5 * l * l
+        caught ~ binomial(s, 1 - exp((l / 4 - 1) * i / n / 2))
+        cured ~ binomial(i, 0.2)
+        s -= caught
+        i += caught - cured
+    }
+    terminal when i == 0
+    minimize total"""
+
+
+def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
+    """The first stage would have 6 million entries."""
+    built, run = [], staging._Stager._run
+
+    def counting(*arguments):
+        built.append(len((part := run(*arguments)).draws.targets))
+        return part
+
+    monkeypatch.setattr(staging._Stager, "_run", counting)
+    monkeypatch.setattr(factoring, "_LARGE_ROUND", 200_000)
+    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "2e6")
+    with pytest.raises(mdpkit.LimitError, match="more than 2,000,000 transitions"):
+        mdpkit.loads(EPIDEMIC)
+    assert sum(built) < 1_000_000
+
+
+def test_samples_of_a_frontier_leave_the_model_as_it_is(monkeypatch):
+    plain = mdpkit.loads(EPIDEMIC, params={"n": 50})
+    monkeypatch.setattr(factoring, "_LARGE_ROUND", 100)
+    monkeypatch.setattr(factoring, "_ROUND", 0)
+    monkeypatch.setattr(factoring, "_NEAR", 0)
+    scouted = mdpkit.loads(EPIDEMIC, params={"n": 50})
+    assert scouted.has_same_pairs(plain)
+    assert abs(scouted.transitions - plain.transitions).max() < 1e-14
 
 
 def test_a_file_may_be_too_long(tmp_path, monkeypatch):

@@ -226,7 +226,8 @@ def _discretized(
     kinds, points = _outcomes(take(items, firsts), len(firsts))
     with blaming(firsts[kinds]):
         points = column(number(points), len(kinds))
-    points = points[np.lexsort((points, kinds))]
+    if not ((points[1:] >= points[:-1]) | (kinds[1:] != kinds[:-1])).all():
+        points = points[np.lexsort((points, kinds))]
     is_last = np.append(kinds[1:] != kinds[:-1], True)
     edges = np.where(is_last, np.inf, points / 2 + np.roll(points, -1) / 2)
     below, above = tails(np.maximum(edges, least), *take(arguments, firsts[kinds]))
@@ -247,7 +248,8 @@ def _discretized(
 def _normal_tails(x: Value, mean: Value, deviation: Value) -> tuple[Value, Value]:
     from scipy.special import ndtr
 
-    return ndtr((x - mean) / deviation), ndtr((mean - x) / deviation)
+    is_below, tail = x < mean, ndtr(-np.abs((x - mean) / deviation))
+    return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
 
 
 def _normal(size: int, mean: Value, deviation: Value, items: Value) -> Drawn:

@@ -48,9 +48,10 @@ def binomial(k: Ints, n: Ints, p: Floats, q: Floats) -> Any:
 
     With few trials this is the plain product, which keeps 1/4 exact.
     """
-    powers = p**k * q ** (n - k)
-    masses = _pascal()[np.minimum(n, _FEW), np.minimum(k, _FEW)] * powers
-    hard = np.flatnonzero((n > _FEW) | (powers < np.finfo(float).tiny))
+    masses, few = np.zeros(len(k)), slice(None) if n.max() <= _FEW else np.flatnonzero(n <= _FEW)
+    powers = p[few] ** k[few] * q[few] ** (n - k)[few]
+    masses[few] = _pascal()[n[few], k[few]] * powers * (powers >= np.finfo(float).tiny)
+    hard = np.flatnonzero(masses == 0)
     k, n, p, q = k[hard], n[hard], p[hard], q[hard]
     masses[hard] = poisson(k, n * p) * poisson(n - k, n * q) * _stirling_ratio(n)
     return masses
@@ -63,6 +64,8 @@ def _pascal() -> Floats:
 
 def _stirling_ratio(n: Ints) -> Any:
     """Return `n! / (n / e)**n`."""
+    if (count := int(np.max(n, initial=0)) + 1) < np.size(n):
+        return _stirling_ratio(np.arange(count)).take(n)
     many = np.maximum(n, _FEW).astype(float)
     square = many * many
     series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / square) / square) / square) / many

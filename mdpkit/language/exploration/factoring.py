@@ -29,8 +29,14 @@ from mdpkit.language.exploration.afterstates import LOOPS, AfterstateExpander
 from mdpkit.language.exploration.expansion import Faulty
 from mdpkit.language.exploration.keysets import positions, union
 from mdpkit.language.exploration.labels import unify
-from mdpkit.language.exploration.sizes import Size
-from mdpkit.language.exploration.staging import ABSOLUTE_REWARDS, REWARD, Staged, build_stages
+from mdpkit.language.exploration.sizes import Size, spread_sample
+from mdpkit.language.exploration.staging import (
+    ABSOLUTE_REWARDS,
+    REWARD,
+    WASTE,
+    Staged,
+    build_stages,
+)
 from mdpkit.language.exploration.steps import with_errors
 from mdpkit.language.exploration.terms import Part, Placed, add_term, number_afterstates
 from mdpkit.language.lowering.liveness import contains
@@ -46,6 +52,9 @@ _STATES_AT_ONCE = 1 << 18
 
 _NEAR = 16
 """Once one in so many states of the box is reached, all of it is compiled."""
+
+_LARGE_ROUND = 20_000_000
+"""A round whose stages may have so many entries is tried on samples first."""
 
 _NARROW_ROUNDS = 50
 """After so many rounds that add little, the flat search with its guesses does better."""
@@ -122,6 +131,21 @@ class Factored:
             entry = sorted(enumerate(remainder.entry), key=lambda e: [*items, e[1]].index(e[1]))
             axes = number_afterstates(own, dict(entry), self.afterstates, start)
             self.branches.append(build_stages(self.world, remainder, axes, self.expander.ledger))
+
+    @property
+    def stored_size(self) -> int:
+        return sum(int(stage.matrix.nnz) for each in self.branches for stage in each.stages)
+
+    def keep(self, keys: Keys) -> None:
+        """Drop all but these states, which lead to no others. The stages stay as they are."""
+        is_kept, counts = positions(keys, self.keys) >= 0, np.diff(self.offsets)
+        pairs = is_kept.repeat(counts)
+        self.keys, self.terminal = keys, self.terminal[is_kept]
+        self.offsets, self.afterstates = offsets_of(counts[is_kept]), self.afterstates[pairs]
+        self.rewards, self.tallies = self.rewards[pairs], tuple(t[pairs] for t in self.tallies)
+        self.labels, (recode,) = unify([self.labels], [codes := self.codes[pairs]])
+        self.codes = gather(recode, codes)
+        self._contracted = {k: (each, a[pairs]) for k, (each, a) in self._contracted.items()}
 
     @cached_property
     def successors(self) -> Keys:
@@ -285,15 +309,38 @@ class FactoredSearch:
             outside = reached[positions(keys, reached) < 0]
             frontier, seen = outside[positions(seen, outside) < 0], union([seen, reached])
             self.faulty = [each for model in self.models for each in model.faults_in(seen)]
-            if is_whole and (self.faulty or (len(keys) == len(seen) and not len(frontier))):
+            if is_whole and self.faulty:
+                return
+            if is_whole and not len(frontier) and len(keys) <= WASTE * len(seen):
+                for model in self.models if len(keys) > len(seen) else ():
+                    model.keep(seen)
                 return
             if self.faulty:
                 seen, frontier = seen[positions(frontier, seen) < 0], frontier[:0]
-            Size(len(seen)).check(expanders[0])
             narrow_rounds += self.models[0].size.pairs < _ROUND / 250
+            seen, frontier = self._scouted(seen, frontier)
+            Size(len(seen)).check(expanders[0])
             if narrow_rounds > _NARROW_ROUNDS and not patient and not self._may_take_box:
                 raise Narrow
             del self.models
+
+    def _scouted(self, seen: Keys, frontier: Keys) -> tuple[Keys, Keys]:
+        """Where stages are large, add what samples of the frontier lead to, while that is much.
+
+        The next round is then nearly the last, and shows at once if the model cannot fit.
+        """
+        model, count = self.models[0], 4
+        goes_on = model.stored_size * len(frontier) > _LARGE_ROUND * len(model.keys)
+        while goes_on and 4 * count < len(frontier) and len(seen) <= limits.STATES.value:
+            sample = frontier[spread_sample(len(frontier), count)]
+            self.models = [Factored(expander, sample) for expander in self.expanders]
+            reached = self._closure(sample, seen)
+            new = reached[positions(seen, reached) < 0]
+            # A stage may grow with the square of the states.
+            is_cheap = 64 * self.models[0].stored_size < _LARGE_ROUND
+            goes_on, count = is_cheap or 4 * len(new) > len(seen), count * (4 if is_cheap else 1)
+            seen, frontier = union([seen, new]), union([frontier, new])
+        return seen, frontier
 
     def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
         """Compile the frontier; or all that is seen, or the whole box, where that may be enough."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.types import Ints
 from mdpkit.errors import listed
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.world import World
@@ -17,6 +18,9 @@ from mdpkit.language.exploration.expansion import Expander
 _LIMITS = limits.STATES, limits.PAIRS, limits.TRANSITIONS
 
 _SAMPLE = 64
+
+_HUGE = 10_000
+"""Transitions of one state, from which a whole sample takes a noticeable time."""
 
 MARGIN = 1.5
 """A model is refused from an estimate only if that is this many times the limit."""
@@ -42,12 +46,14 @@ class Size(NamedTuple):
         """Raise `LimitError` if a sample of `keys` shows that they would go far past a limit."""
         if len(keys) < 64 * _SAMPLE:
             return
-        # One from each stretch of equal length, at random, since a fixed stride may hit a pattern.
-        places = (np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) / _SAMPLE
-        sample = keys[(places * len(keys)).astype(int)]
-        found = _SAMPLE, *expander.count(sample)
-        total = self.plus([Size(*(count * len(keys) // _SAMPLE for count in found))])
-        total.check(expander, is_estimate=True)
+        sample, found = keys[spread_sample(len(keys), _SAMPLE)], Size()
+        # Where steps are huge, a few of them settle it.
+        for part in np.split(
+            sample, [_SAMPLE // 16] if self.transitions > _HUGE * self.states else []
+        ):
+            found = found.plus([Size(len(part), *expander.count(part))])
+            total = self.plus([Size(*(count * len(keys) // _SAMPLE for count in found))])
+            total.check(expander, is_estimate=True)
 
     def would_fit(self, states: int) -> bool:
         """Would so many states like these be within the limits?"""
@@ -63,6 +69,11 @@ class Size(NamedTuple):
         if limit is limits.TRANSITIONS:
             note += f" of {self.transitions / self.pairs:,.0f} next states"
         return (f"{note} each",)
+
+
+def spread_sample(size: int, count: int) -> Ints:
+    """Return a number from each of `count` stretches below `size`. A stride may hit a pattern."""
+    return ((np.arange(count) + np.random.default_rng(0).random(count)) / count * size).astype(int)
 
 
 def _rounded(count: int) -> str:

@@ -29,6 +29,7 @@ from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import Value, column, columns_of, concatenate, take
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.scheduling import Remainder, is_random, joined, split_off
+from mdpkit.language.exploration.sizes import spread_sample
 from mdpkit.language.exploration.steps import Draws, merged_draws
 from mdpkit.language.exploration.unrolling import Node, item_slots
 
@@ -39,6 +40,9 @@ WASTE = 2
 """How many times as large as a set of values a product of axes may be, to stand in for it."""
 
 _LARGE_AXIS = 10_000
+
+_ESTIMATED_SHARE = 50
+"""A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
 
 _MOST_WASTE = 64
 """The same, for all splits of large axes together. Fusion keeps such frames from being filled."""
@@ -215,23 +219,13 @@ class _Stager:
         return _Part(rows, run, draws, deviation, (table, size))
 
     def _parts(self, run: Callable[[Ints], _Part], n_rows: int) -> list[_Part]:
-        def attempt(batch: slice) -> _Part | None:
-            rows = np.arange(batch.start, batch.stop)
-            while len(rows):
-                try:
-                    return run(rows)
-                except Fault as fault:
-                    rows = np.delete(rows, slice(None) if fault.rows is None else fault.rows)
-            return None
-
         parts, room = [], limits.TRANSITIONS.value - sum(s.matrix.nnz for s in self._stages)
         stored = 0
-        for part in filter(None, budget.Batches(thread_count()).run(n_rows, attempt)):
+        for part in _faultless(run, range(n_rows)):
             parts.append(part)
-            stored += len(part.draws.targets)
-            # The first rows may well be the longest, so only a far larger estimate counts.
-            estimate = stored * n_rows / (part.rows[-1] + 1) if 20 * stored > room else 0
-            if stored > room or estimate > 4 * room:
+            before, stored = stored, stored + len(part.draws.targets)
+            is_due = before <= room / _ESTIMATED_SHARE < stored
+            if stored > room or (is_due and _least_size(run, n_rows) > room):
                 raise TooLarge(limits.TRANSITIONS, "the model")
         return parts
 
@@ -279,3 +273,28 @@ class _Stager:
                     own = own + codes * variable.stride_of(position)
             keys = np.add.outer(keys, own).ravel()
         return keys
+
+
+def _faultless(run: Callable[[Ints], _Part], rows: Sequence[int] | Ints) -> Iterator[_Part]:
+    """Run `rows` in batches, each without those of its rows that have a fault."""
+
+    def attempt(batch: slice) -> _Part | None:
+        some = rows[batch]
+        left = np.arange(some.start, some.stop) if isinstance(some, range) else np.asarray(some)
+        while len(left):
+            try:
+                return run(left)
+            except Fault as fault:
+                left = np.delete(left, slice(None) if fault.rows is None else fault.rows)
+        return None
+
+    return filter(None, budget.Batches(thread_count()).run(len(rows), attempt))
+
+
+def _least_size(run: Callable[[Ints], _Part], n_rows: int) -> float:
+    """Estimate the entries of a stage from a sample of its rows, less four standard errors."""
+    if (count := min(n_rows // _ESTIMATED_SHARE, 2_000)) < 20:
+        return 0
+    found = [part.draws.lengths for part in _faultless(run, spread_sample(n_rows, count))]
+    lengths = np.concatenate([*found, np.zeros(count - sum(map(len, found)))])
+    return float(n_rows * (lengths.mean() - 4 * lengths.std() / count**0.5))

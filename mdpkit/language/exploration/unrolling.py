@@ -170,8 +170,9 @@ class _Unroller:
         """
         if not isinstance(value, core.Apply):
             return value
-        terms = list(map(self._reassociated, value.arguments))
-        if value.function == "+" and all(map(self._is_integer, terms)):
+        is_sum = value.function == "+" and self._is_integer(value)
+        terms = list(map(self._reassociated, _summands(value) if is_sum else value.arguments))
+        if is_sum:
             for slot in filter(reads(*terms).__contains__, reversed(self._known_with)):
                 known = self._known_with[slot]
                 own = [term for term in terms if _cannot_fail(term) and reads(term) <= known]
@@ -382,6 +383,24 @@ def _draws(block: core.Block) -> int:
         else isinstance(each, core.Draw | core.Chance)
         for each in statements_in(block)
     )
+
+
+def _summands(value: core.Expression) -> Iterator[core.Expression]:
+    """Split a sum of integers, whatever its brackets."""
+    match value:
+        case core.Apply(_, "+", terms):
+            yield from (summand for term in terms for summand in _summands(term))
+        case core.Apply(_, "neg", (core.Apply(_, "+") as inner,)):
+            yield from map(_negated, _summands(inner))
+        case _:
+            yield value
+
+
+def _negated(term: core.Expression) -> core.Expression:
+    match term:
+        case core.Apply(_, "neg", (inner,)):
+            return inner
+    return core.Apply(term.at, "neg", (term,))
 
 
 def _terms(amount: core.Expression) -> Iterator[core.Expression]:

@@ -130,8 +130,9 @@ def _check_ranks(problem: Problem, pairs: Ints, is_suspect: Mask, find_ranks: Fi
         return
     operator, ranks = problem.operator, find_ranks(problem, pairs, is_suspect).astype(float)
     own, (lowest, highest) = ranks.take(operator.owners[pairs]), operator.extremes(ranks, pairs)
-    _require(((lowest < own) | ~is_suspect).all(), "a suspect pair cannot lower the rank")
-    _require(((lowest < own) | (highest <= own)).all(), "a pair can raise the rank and not lower it")
+    falls, rises = lowest < own, highest > own
+    _require((falls | ~is_suspect).all(), "a suspect pair cannot lower the rank")
+    _require((falls | ~rises).all(), "a pair can raise the rank and not lower it")
 
 
 def _may_gain_more(problem: Problem, side: _Side, staying: Reals, bound: Floats) -> Mask:

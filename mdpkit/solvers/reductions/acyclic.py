@@ -48,7 +48,11 @@ def acyclic_prefix(problem: Problem, job: Job) -> Iterator[Reduced]:
             (*rows.arrays, problem.rewards, errors, problem.discount),
             bounds.policy.copy(),
         )
-        margins = EPSILON + problem.probability_error, 4 * UNDERFLOW, *map(float, problem.value_range)
+        margins = (
+            EPSILON + problem.probability_error,
+            4 * UNDERFLOW,
+            *map(float, problem.value_range),
+        )
         rows.run(_induct, model, margins, order, arrays, policy)
         values, lower, upper = arrays
         if bounds.lower.dtype != float:
