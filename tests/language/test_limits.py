@@ -38,7 +38,7 @@ def test_a_limit_refuses_and_says_how_to_raise_it(name, monkeypatch):
         compiled(SMALL[name])
 
 
-EPIDEMIC = """param n = 150
+EPIDEMIC = """param n = 400
     var s: 0..n = n - 10; var i: 0..n = 10
     action lock(l: 0..3) {
         cost i + 5 * l * l
@@ -52,7 +52,7 @@ EPIDEMIC = """param n = 150
 
 
 def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
-    """The first stage would have 6 million entries."""
+    """The first stage would have over 40 million entries."""
     built, run = [], staging._Stager._run
 
     def counting(*arguments):
@@ -60,11 +60,10 @@ def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
         return part
 
     monkeypatch.setattr(staging._Stager, "_run", counting)
-    monkeypatch.setattr(factoring, "_LARGE_ROUND", 200_000)
-    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "2e6")
-    with pytest.raises(mdpkit.LimitError, match="more than 2,000,000 transitions"):
+    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "2e7")
+    with pytest.raises(mdpkit.LimitError, match="more than 20,000,000 transitions"):
         mdpkit.loads(EPIDEMIC)
-    assert sum(built) < 1_000_000
+    assert sum(built) < 10_000_000
 
 
 def test_samples_of_a_frontier_leave_the_model_as_it_is(monkeypatch):
