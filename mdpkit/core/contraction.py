@@ -62,6 +62,13 @@ class Contraction:
     def cost(self) -> float:
         return sum(product.cost for product in self._products)
 
+    @property
+    def rough_outcomes(self) -> float:
+        """About how many outcomes an element of `entry` has, going by the mean rows."""
+        drawn = tuple(a for a in self.exit if any(a in stage.outputs for stage in self.stages))
+        lengths = sum(np.log1p(stage.matrix.nnz / stage.n_inputs - 0.99) for stage in self.stages)
+        return float(np.exp(min(lengths, np.log(size_of(drawn)))))
+
     def restrict(self, elements: Ints) -> Contraction | None:
         """Return the contraction of just some `elements` of `entry`, if that is quicker.
 

@@ -29,6 +29,9 @@ _LONG = 500_000
 _RESTRICTING = 10
 """Nanoseconds for each pair that it takes to find the stages' rows that some pairs need."""
 
+_FAR = 30
+"""A rough size that is so many times too large needs no closer look."""
+
 _SMALL = 250_000
 """Transitions up to which a flat matrix is quick enough, however well it factors."""
 
@@ -88,8 +91,17 @@ class FactoredTransitions(Transitions):
     def flat_if_better(self) -> Transitions:
         """Return the flat form if it is small or about as quick, since more methods work on it."""
         break_even = max(_SMALL, 2 * (self.cost + len(self.afterstates)))
+        if self._rough_flat_size() > _FAR * break_even:
+            return self
         is_better = self.flat_size <= min(break_even, limits.TRANSITIONS.value)
         return FlatTransitions(self.tocsr()) if is_better else self
+
+    def _rough_flat_size(self) -> float:
+        """Return, without a product, what `flat_size` would be if a stage's rows were alike."""
+        sample = np.sort(self.afterstates[:: 1 + len(self.afterstates) // 997])
+        groups = by_branch(self.branches, self._starts, sample)
+        total = sum(len(own) * branch.contraction.rough_outcomes for branch, own in groups)
+        return float(total * len(self.afterstates) / len(sample))
 
     @property
     def is_flat(self) -> bool:
@@ -134,7 +146,9 @@ class FactoredTransitions(Transitions):
         def pull(number: int) -> None:
             contraction, states = self.branches[number]
             own = means[self._starts[number] : self._starts[number + 1]]
-            at_exit = reals if self._exits_in_order[number] else gather(reals, states)
+            at_exit = (
+                reals[: len(states)] if self._exits_in_order[number] else gather(reals, states)
+            )
             contraction.pull(at_exit, reals[-1], possible=possible, out=own)
 
         # Threads that take whole branches need to be woken only once.
@@ -212,8 +226,8 @@ class FactoredTransitions(Transitions):
 
     @cached_property
     def _exits_in_order(self) -> list[bool]:
-        """By branch, whether the elements of its exit frame are just the states."""
-        return [np.array_equal(b.states, np.arange(self.n_states)) for b in self.branches]
+        """By branch, whether the elements of its exit frame are just the first states."""
+        return [np.array_equal(b.states, np.arange(len(b.states))) for b in self.branches]
 
     @cached_property
     def _starts(self) -> Ints:

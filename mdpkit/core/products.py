@@ -12,7 +12,7 @@ import numpy as np
 
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
-from mdpkit.core.types import Csr, Floats, Ints, read_only
+from mdpkit.core.types import Csr, Floats, Ints, Mask, read_only
 from mdpkit.core.workers import in_parts
 
 _LEAST_WORK = 10_000
@@ -49,9 +49,14 @@ def transposed(tensor: Floats, old: Frame, new: Frame) -> Floats:
         return moved.ravel()
     read, written = _innermost(old), _innermost(new)
     # NumPy is slow only where its innermost loop is short.
+    result = np.empty(moved.size)
     if len(written) == 1 or read == written or not repays_kernel(moved.size):
-        return moved.ravel()
-    tile, result = without(read, written) + written, np.empty(moved.size)
+        # Threads share the first axis that is long enough to be cut evenly.
+        axis = next((k for k, size in enumerate(moved.shape) if size >= _CACHE_LINE), 0)
+        source, target = (np.moveaxis(t, axis, 0) for t in (moved, result.reshape(moved.shape)))
+        in_parts(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), moved.size)
+        return result
+    tile = without(read, written) + written
     places = (
         projection(part, frame) for part in (without(new, tile), tile) for frame in (old, new)
     )
@@ -199,17 +204,21 @@ def _highest_in_rows(
 
 
 def best_pairs(
-    model: tuple[Ints, Floats, Ints], means: Floats, values: Floats, best: Floats, pairs: Ints
+    model: tuple[Ints, Floats, Ints, Mask], means: Floats, values: Floats, best: Floats, pairs: Ints
 ) -> tuple[float, float, float, float]:
     """Write, by state, the highest `rewards + means[afterstates]` and the first pair that has it.
 
-    The `model` is `offsets`, `rewards` and `afterstates`. Returns the least and the most of
-    `best - values`, and of `best`. This is the kernel alone: any operator has the form in NumPy.
+    The `model` is `offsets`, `rewards`, `afterstates`, and the decided states, which keep their
+    `values`. Returns the least and the most of `best - values`, and of `best`. This is the kernel
+    alone: any operator has the form in NumPy.
     """
     task = partial(
         run_loop, _best_pairs, True, *map(read_only, (*model, means, values)), best, pairs
     )
-    low, high, least, most = np.transpose(in_parts(task, len(best), len(model[1]), model[0].item))
+    # A state takes about as long as two pairs.
+    offsets, work = model[0], len(model[1]) + 2 * len(best)
+    parts = in_parts(task, len(best), work, lambda state: offsets.item(state) + 2 * state)
+    low, high, least, most = np.transpose(parts)
     return low.min(), high.max(), least.min(), most.max()
 
 
@@ -217,6 +226,7 @@ def _best_pairs(
     offsets: Ints,
     rewards: Floats,
     afterstates: Ints,
+    decided: Mask,
     means: Floats,
     values: Floats,
     best: Floats,
@@ -232,6 +242,7 @@ def _best_pairs(
             q = rewards[pair] + means[afterstates[pair]]
             if q > top:
                 top, choice = q, pair
+        top = values[state] if decided[state] else top
         best[state], pairs[state] = top, choice
         low, high = min(low, top - values[state]), max(high, top - values[state])
         least, most = min(least, top), max(most, top)

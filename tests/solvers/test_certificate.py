@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import mdpkit
 from mdpkit import MDP, Average, Discounted, Horizon, SolveError, Total
+from mdpkit.core.factored import through_afterstates
 from mdpkit.solvers import methods
 from mdpkit.solvers.bounds import lyapunov
 from mdpkit.solvers.certificate import checks
@@ -21,7 +23,7 @@ from mdpkit.solvers.certificate.contraction import plain_error
 from mdpkit.solvers.certificate.residuals import ceilings, residuals
 from mdpkit.solvers.certificate.rounding import errors_of, shifted
 from mdpkit.solvers.graph.ranking import rank_end_components, rank_states
-from mdpkit.solvers.posing import pose
+from mdpkit.solvers.posing import operator_of, pose
 from mdpkit.solvers.problem import Bounds
 from tests.solvers import oracle
 from tests.solvers.test_exact import models, searching
@@ -131,6 +133,27 @@ def test_a_false_claim_is_rejected_for_its_reason(name):
     reason, check = FALSE[name]
     with pytest.raises(Rejected, match=reason):
         check()
+
+
+def by_products(problem):
+    operator = problem.operator
+    stages = through_afterstates(np.arange(operator.n_pairs), operator.matrix)
+    return replace(problem, operator=operator_of(stages, operator.offsets))
+
+
+@pytest.mark.parametrize("name", [*TRUE, *FALSE])
+def test_products_give_the_same_verdict(name):
+    check = TRUE[name] if name in TRUE else FALSE[name][1]
+    problem, *rest = check.args
+    with nullcontext() if name in TRUE else pytest.raises(Rejected):
+        check.func(by_products(problem), *rest)
+
+
+@pytest.mark.parametrize(("reward", "above"), [(0, 0), (1e-30, 0), (0, 1e-15), (-1, 0)])
+def test_products_show_a_residual_of_zero_only_where_no_term_is_positive(reward, above):
+    problem = by_products(problem_of([(0, 1, reward), (1, 2, 0), (2, 2, 0)], Total(), [2]))
+    ceiling = ceilings(problem, np.array([1.0, 1 + above, 0]))[0]
+    assert (ceiling > 0) == (reward + above > 0)
 
 
 def conditions():

@@ -11,10 +11,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mdpkit
-from mdpkit import MDP, Average, Discounted, Horizon, Reach, SolveError, Total
+from mdpkit import MDP, Arrival, Average, Discounted, Horizon, Reach, SolveError, Total
 from mdpkit.core.factored import FactoredTransitions, through_afterstates
 from mdpkit.solvers import tuning
 from mdpkit.solvers.api import methods_for
+from tests.language import forms
 from tests.solvers import oracle
 
 searching = settings(
@@ -136,6 +137,25 @@ def test_so_it_is_by_products_alone(kind, data):
     assert solution.error_bound <= 1e-6
     assert_within(solution, exact)
     assert_attained(mdp, solution)
+
+
+@settings(searching, max_examples=searching.max_examples // 4)
+@given(models("average", tables=([[1.0]], SIGNS[:2], WEIGHTS[:2])), st.booleans())
+def test_products_agree_with_rows_on_mixtures_durations_and_arrivals(mdp, minimize):
+    timed = replace(mdp, durations=1.0 + np.arange(mdp.n_pairs) % 3)
+    arriving = mdp.with_objective(Arrival({0}, minimize=minimize))
+    for model, job in [
+        (mdp, lambda each: mdpkit.evaluate(each, "uniform").bias),
+        (mdp, lambda each: mdpkit.evaluate(each, "uniform").stationary()),
+        (timed, lambda each: mdpkit.solve(each).values),
+        (arriving, lambda each: mdpkit.solve(each).values),
+    ]:
+        with (
+            forms.factored(),
+            patch.object(FactoredTransitions, "tocsr", side_effect=AssertionError),
+        ):
+            found = job(as_factored(model))
+        np.testing.assert_allclose(found, job(model), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -300,9 +300,14 @@ class FactoredSearch:
         steps = (a.step.random for each in expanders for a in each.world.program.actions)
         self._may_stop = any(contains(block, core.Stop) for block in steps)
         self._spent, self._size, narrow_rounds = 0, Size(), 0
+        self._stored_by_state = 0.0
         seen = frontier = roots
         while True:
-            self.models = self._compile(seen, frontier)
+            self.models = self._whole_box(seen, frontier)
+            if not self.models and self._stored_by_state * len(frontier) > _LARGE_ROUND:
+                seen, frontier = self._scouted(seen, frontier)
+                self.models = self._whole_box(seen, frontier)
+            self.models = self.models or self._compile(seen, frontier)
             keys = self.models[0].keys
             reached = self._closure(frontier, seen) if len(frontier) else seen
             is_whole = (positions(keys, seen) >= 0).all()
@@ -318,7 +323,6 @@ class FactoredSearch:
             if self.faulty:
                 seen, frontier = seen[positions(frontier, seen) < 0], frontier[:0]
             narrow_rounds += self.models[0].size.pairs < _ROUND / 250
-            seen, frontier = self._scouted(seen, frontier)
             Size(len(seen)).check(expanders[0])
             if narrow_rounds > _NARROW_ROUNDS and not patient and not self._may_take_box:
                 raise Narrow
@@ -329,9 +333,8 @@ class FactoredSearch:
 
         The next round is then nearly the last, and shows at once if the model cannot fit.
         """
-        model, count = self.models[0], 4
-        goes_on = model.stored_size * len(frontier) > _LARGE_ROUND * len(model.keys)
-        while goes_on and 4 * count < len(frontier) and len(seen) <= limits.STATES.value:
+        goes_on, count = True, 4
+        while goes_on and 4 * count < len(frontier):
             sample = frontier[spread_sample(len(frontier), count)]
             self.models = [Factored(expander, sample) for expander in self.expanders]
             reached = self._closure(sample, seen)
@@ -340,28 +343,36 @@ class FactoredSearch:
             is_cheap = 64 * self.models[0].stored_size < _LARGE_ROUND
             goes_on, count = is_cheap or 4 * len(new) > len(seen), count * (4 if is_cheap else 1)
             seen, frontier = union([seen, new]), union([frontier, new])
+            Size(len(seen)).check(self.expanders[0])
         return seen, frontier
 
-    def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
-        """Compile the frontier; or all that is seen, or the whole box, where that may be enough."""
+    def _whole_box(self, seen: Keys, frontier: Keys) -> list[Factored]:
+        """Compile all combinations of the variables, if that is due and they fit."""
+        if not (len(frontier) and self._may_take_box):
+            return []
         box, size = self._space.size, self._size
         if not size.states and len(seen) < box:
             size = Size(1, *self.expanders[0].count(seen[:1]))
         is_due = 2 * len(seen) <= box <= _NEAR * len(seen)
         is_due |= (self._spent + _ROUND) * size.states > box * max(size.pairs, size.states)
-        if len(frontier) and is_due and self._may_take_box and size.would_fit(box):
+        if is_due and size.would_fit(box):
             self._may_take_box = False
             # A state that is past a limit may be one that cannot be reached.
             with suppress(LimitError, TooLarge):
                 keys = np.arange(box + self._may_stop)
                 return [Factored(expander, keys) for expander in self.expanders]
+        return []
+
+    def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
+        """Compile the frontier; or all that is seen, where that may be enough."""
         keys = frontier if (is_part := 0 < 2 * len(frontier) < len(seen)) else seen
         if len(frontier) and not is_part and self._may_stop:
-            keys = union([keys, self._space.keys([box])])
+            keys = union([keys, self._space.keys([self._space.size])])
         models = [Factored(expander, keys) for expander in self.expanders]
         self._size = self._size.plus([models[0].size]) if is_part else models[0].size
         self._size.check(self.expanders[0])
         self._spent += _ROUND + models[0].size.pairs
+        self._stored_by_state = models[0].stored_size / len(keys)
         return models
 
     def _closure(self, sources: Keys, seen: Keys) -> Keys:

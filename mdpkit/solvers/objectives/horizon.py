@@ -13,6 +13,7 @@ import numpy as np
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.types import Floats
 from mdpkit.core.workers import Stopped, time_limited
+from mdpkit.solvers import tuning
 from mdpkit.solvers.accuracy import ROUNDING, SIX_DIGITS
 from mdpkit.solvers.certificate.contraction import LogitInduction
 from mdpkit.solvers.certificate.induction import Induction, StageValues
@@ -73,7 +74,9 @@ class Plan:
         """Return a stage's values and errors, with the first pairs that attain them."""
         problem, operator = self.problem, self.problem.operator
         policy = problem.first_policy()
-        if following is not None:
+        if following is not None and problem.n_states > tuning.TIE_STATES:
+            policy = problem.greedy(following.values)[1]
+        elif following is not None:
             q = problem.rewards + operator.expect(problem.discount * following.values)
             best, _ = operator.best(q)
             policy = operator.first(q >= operator.by_pair(best - ROUNDING * np.abs(best)))

@@ -121,12 +121,8 @@ class FactoredOperator(TransitionsOperator):
         means = self.transitions.expect_afterstates(discount * values, False, *self._means)
         self._means[:] = [means]
         pairs = np.empty_like(policy) if self.is_chain else policy
-        model = self.offsets, rewards, self.transitions.afterstates
-        moved = best_pairs(model, means, values, out, pairs)
-        if not decided.any():
-            return Extremes(*moved)
-        np.copyto(out, values, where=decided)
-        return Extremes.between(values, out)
+        model = self.offsets, rewards, self.transitions.afterstates, decided
+        return Extremes(*best_pairs(model, means, values, out, pairs))
 
     def best(self, scores: Floats) -> tuple[Floats, Ints]:
         return Operator.best(replace(self, is_large=repays_kernel(self.n_pairs)), scores)
