@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from copy import copy
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from mdpkit.core.conditioning import Conditioned
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of, without
-from mdpkit.core.fusion import FUSION, MOVE, SPARSE, fused, product_cost, sliced
-from mdpkit.core.products import dense_times, highest_in_rows, sparse_times, transposed
+from mdpkit.core.fusion import FUSION, MOVE, SPARSE, fused, reordered, sliced
+from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import sizes_of
 from mdpkit.core.stages import FAULT, Stage, csr
+from mdpkit.core.tensors import Cases, Product
 from mdpkit.core.types import Csr, Floats, Ints
+
+_CONDITIONED_USES = 10
+"""The products that repay cutting stages into their cases."""
 
 _RESTRICTED_USES = 20
 """The products that are taken with one policy's rows."""
@@ -44,17 +47,19 @@ class Contraction:
         amounts: Collection[str] = (),
         entry: Frame = (),
     ) -> None:
-        self.stages = stages = fused(sliced(stages, exit, amounts), exit, uses)
+        steps = _steps(reordered(sliced(stages, exit, amounts)), exit, uses)
+        runs = ([step] if isinstance(step, Stage) else step.stages for step in steps)
+        self.stages = stages = [stage for run in runs for stage in run]
         # With the axes that are needed first in front, the others move in long runs.
         drawn = tuple({a: None for stage in stages[::-1] for a in stage.outputs if a in exit})
         riders = tuple(sorted(without(exit, drawn), key=(*entry, *exit).index))
 
-        def cost_of(frames: list[Frame], products: list[_Product]) -> float:
+        def cost_of(frames: list[Frame], products: list[Product | Cases]) -> float:
             ends = (frames[0], exit), (frames[-1], tuple(a for a in entry if a in frames[-1]))
             moved = sum(size_of(frame) for frame, wanted in ends if frame != wanted)
             return 2 * MOVE * moved + sum(product.cost for product in products)
 
-        plans = (_planned(stages, order) for order in dict.fromkeys([drawn + riders, exit]))
+        plans = (_planned(steps, order) for order in dict.fromkeys([drawn + riders, exit]))
         frames, self._products = min(plans, key=lambda plan: cost_of(*plan))
         self.exit, self.entry, self.widest = frames[0], frames[-1], max(map(size_of, frames))
 
@@ -69,30 +74,40 @@ class Contraction:
         lengths = sum(np.log1p(stage.matrix.nnz / stage.n_inputs - 0.99) for stage in self.stages)
         return float(np.exp(min(lengths, np.log(size_of(drawn)))))
 
-    def restrict(self, elements: Ints) -> Contraction | None:
-        """Return the contraction of just some `elements` of `entry`, if that is quicker.
+    def cost_of_some(self, count: int) -> float:
+        """Return the rough `cost` once it is restricted to so many elements."""
+        if not (self._products and isinstance(first := self._products[-1], Product)):
+            return self.cost
+        own = _restricted_cost(count, first.stage.matrix.nnz / first.stage.n_inputs)
+        return self.cost - max(first.cost - own, 0)
 
-        It has their rows of the first stage written out, riders and all.
+    def restrict(self, elements: Ints) -> tuple[Contraction, Ints]:
+        """Return a contraction for just some `elements` of `entry`, and their numbers in it.
+
+        It leaves out the cases that they do not need, or has their rows of the first stage written
+        out, riders and all, if that is quicker.
         """
-        if not self.stages:
-            return None
-        first, size = self._products[-1], len(elements)
-        stage, frame, stop = first.stage, first.after, size_of(first.after)
-        per_entry = 2 * SPARSE + FUSION / _RESTRICTED_USES
+        if not self._products:
+            return self, elements
+        restricted, first = copy(self), self._products[-1]
+        if isinstance(first, Cases):
+            codes = distinct(elements // size_of(self.entry[1:]))
+            restricted._products = [*self._products[:-1], first.only(codes)]
+            return restricted, elements
+        stage, frame, stop, size = first.stage, first.after, size_of(first.after), len(elements)
         sample = project(elements[:: size // _SAMPLED_ROWS + 1], self.entry, stage.inputs)
-        if size * (sizes_of(stage.matrix.indptr, sample).mean() + 2) * per_entry > first.cost:
-            return None
+        if _restricted_cost(size, sizes_of(stage.matrix.indptr, sample).mean()) > first.cost:
+            return self, elements
         chosen = stage.matrix[project(elements, self.entry, stage.inputs)]
         columns = np.append(projection(stage.outputs, frame), np.int32(stop)).take(chosen.indices)
         if riders := without(frame, stage.outputs):
             shifts = projection(riders, frame).take(project(elements, self.entry, riders))
             columns += shifts.repeat(np.diff(chosen.indptr))
         matrix = csr(chosen.data, np.minimum(columns, stop, out=columns), chosen.indptr, stop + 1)
-        restricted = copy(self)
         restricted.stages = [Stage((Axis(size),), frame, matrix, stage.rounding), *self.stages[1:]]
-        restricted._products = [*self._products[:-1], _Product(restricted.stages[0], frame)]
+        restricted._products = [*self._products[:-1], Product(restricted.stages[0], frame)]
         restricted.entry = restricted.stages[0].inputs
-        return restricted
+        return restricted, np.arange(size)
 
     def pull(
         self,
@@ -111,39 +126,22 @@ class Contraction:
         if not self._products:
             out[:] = values
         for product in self._products:
-            # One step at a time, so that no more than two tensors are in memory.
-            stage, values = product.stage, product.arranged(values)
-            result = (
-                out.reshape(product.layers, -1, product.width)
-                if product is self._products[-1]
-                else None
-            )
-            values = product.times(product.matrix, values, result)
-            if stopped and stage.can_stop:
-                values += stopped * product.stopping[:, None]
-            if amount in stage.amounts:
-                values += stage.amounts[amount][:, None]
-            if possible or amount == FAULT:
-                np.sign(values, out=values)
+            result = out if product is self._products[-1] else None
+            values = product.pull(values, stopped, amount, possible or amount == FAULT, result)
         return out
 
     def highest(self, values: Floats, stopped: float) -> Floats:
         """Return, over `entry`, the highest of `values` that can follow, or of `stopped`."""
         for product in self._products:
-            values = highest_in_rows(product.stage.matrix, product.arranged(values), stopped)
+            values = product.highest(values, stopped)
         return values.ravel()
 
     def push(self, masses: Floats, possible: bool = False) -> tuple[Floats, float]:
         """Return the mass that arrives over `exit` from `masses` over `entry`, and what stops."""
         stopped = 0.0
         for product in reversed(self._products):
-            masses = masses.reshape(product.layers, -1, product.width)
-            if product.stage.can_stop:
-                stopped += float(product.stopping @ masses.sum(axis=(0, 2)))
-            masses = product.times(product.transpose, masses)
-            if possible:
-                np.sign(masses, out=masses)
-            masses = transposed(masses, product.operand, product.after)
+            masses, ending = product.push(masses, possible)
+            stopped += ending
         return masses.ravel(), stopped
 
     def count_outcomes(self, elements: Ints) -> Floats:
@@ -166,59 +164,34 @@ class Contraction:
         return counts.take(project(elements, self.entry, frame)) + can_stop
 
 
+def _restricted_cost(count: int, length: float) -> float:
+    return count * (length + 2) * (2 * SPARSE + FUSION / _RESTRICTED_USES)
+
+
 def _pattern(matrix: Csr) -> Csr:
     return csr(np.ones(matrix.nnz), matrix.indices, matrix.indptr, matrix.shape[1])
 
 
-class _Product:
-    """A stage between the frames `before` and `after`, as a matrix times a tensor over `operand`.
-
-    That tensor has the shape (`layers`, outputs, `width`). The outputs stay where they are in
-    `after`, unless it pays to move them to the front.
-    """
-
-    def __init__(self, stage: Stage, after: Frame) -> None:
-        self.stage, self.after = stage, after
-        inputs, outputs, riders = stage.inputs, stage.outputs, without(after, stage.outputs)
-        options = []
-        for place in dict.fromkeys([0, after.index(outputs[0]) if outputs else len(after)]):
-            outer, inner = riders[:place], riders[place:]
-            shape = size_of(outer), size_of(inner)
-            cost, is_dense = product_cost(stage.n_inputs, stage.n_outputs, stage.matrix.nnz, *shape)
-            cost += 2 * MOVE * size_of(after) * (outer + outputs + inner != after)
-            options.append((cost, is_dense, shape, outer + outputs + inner, outer + inputs + inner))
-        best = min(options, key=lambda option: option[0])
-        self.cost, self._is_dense, (self.layers, self.width), self.operand, self.before = best
-        self.times = dense_times if self._is_dense else sparse_times
-
-    @cached_property
-    def matrix(self) -> Any:
-        """The stage's matrix without its column for the end of play."""
-        whole = self.stage.matrix
-        if self.stage.can_stop:
-            matrix = whole[:, :-1]
-        else:
-            matrix = csr(whole.data, whole.indices, whole.indptr, whole.shape[1] - 1)
-        return matrix.toarray() if self._is_dense else matrix
-
-    @cached_property
-    def transpose(self) -> Any:
-        # With riders, the kernel for rows soon repays the copy.
-        return self.matrix.T if self._is_dense or self.width == 1 else self.matrix.T.tocsr()
-
-    def arranged(self, values: Floats) -> Floats:
-        """Return a tensor over `after` as one over `operand`."""
-        return transposed(values, self.after, self.operand).reshape(self.layers, -1, self.width)
-
-    @cached_property
-    def stopping(self) -> Floats:
-        return self.stage.matrix[:, [-1]].toarray().ravel()  # type: ignore[no-any-return]
+def _steps(stages: Sequence[Stage], exit: Frame, uses: float) -> list[Stage | Conditioned]:
+    """Return the runs of `stages` that are taken case by case, and the others fused."""
+    after = exit
+    for stop in range(len(stages) if uses >= _CONDITIONED_USES else 0, 0, -1):
+        run = Conditioned.ending(stages[:stop], after)
+        for stage in reversed(run.stages if run else stages[stop - 1 : stop]):
+            after = stage.inputs + without(after, stage.outputs)
+        if run:
+            earlier = _steps(stages[: stop - len(run.stages)], after, uses)
+            return [*earlier, run, *fused(stages[stop:], exit, uses)]
+    return [*fused(stages, exit, uses)]
 
 
-def _planned(stages: Sequence[Stage], exit: Frame) -> tuple[list[Frame], list[_Product]]:
+def _planned(
+    steps: Sequence[Stage | Conditioned], exit: Frame
+) -> tuple[list[Frame], list[Product | Cases]]:
     """Return the frames and the products, from the `exit` backwards."""
-    frames, products = [exit], []
-    for stage in reversed(stages):
-        products.append(_Product(stage, frames[-1]))
+    frames, products = [exit], list[Product | Cases]()
+    for step in reversed(steps):
+        after = frames[-1]
+        products.append(Product(step, after) if isinstance(step, Stage) else Cases(step, after))
         frames.append(products[-1].before)
     return frames, products

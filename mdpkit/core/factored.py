@@ -183,9 +183,8 @@ class FactoredTransitions(Transitions):
         distinct, numbers = factorize(self.afterstates.take(pairs))
         branches, renumbered, start = [], [distinct[:0]], 0
         for branch, own in by_branch(self.branches, self._starts, distinct):
-            if restricted := branch.contraction.restrict(own):
-                branch, own = branch._replace(contraction=restricted), np.arange(len(own))
-            branches.append(branch)
+            contraction, own = branch.contraction.restrict(own)
+            branches.append(branch := branch._replace(contraction=contraction))
             renumbered.append(own + start)
             start += branch.n_afterstates
         afterstates = np.concatenate(renumbered).astype(np.int32).take(numbers)

@@ -75,6 +75,8 @@ def _marginal(stage: Stage, outputs: Frame) -> Stage:
         )
     elements = np.append(np.arange(size_of(stage.outputs)), -1)
     matrix = Distributions(stage.outputs, elements, stage.matrix, {}).on(outputs)
+    # A sure step is exactly 1, so that rows which differed in what is summed out are now equal.
+    matrix.data[matrix.indptr[:-1][np.diff(matrix.indptr) == 1]] = 1.0
     return replace(stage, outputs=outputs, matrix=matrix, rounding=rounding_of([stage]))
 
 
@@ -95,6 +97,23 @@ def _without_idle_inputs(stage: Stage) -> Stage:
         ):
             stage = replace(stage, inputs=inputs, matrix=matrix, amounts=amounts)
     return stage
+
+
+def reordered(stages: Sequence[Stage]) -> list[Stage]:
+    """Put off each stage that does not shrink the frame until after those that do, if it can wait.
+
+    So what does not read an argument is applied once, and not for each of the argument's values.
+    """
+    order: list[Stage] = []
+    for stage in reversed(stages):
+        place, most, shrinking = 0, 2.0, 1.0
+        for passed, other in enumerate(order if stage.n_inputs <= stage.n_outputs else (), 1):
+            if _feeds(stage, other) or stage.can_stop or other.can_stop:
+                break
+            if (shrinking := shrinking * other.n_inputs / other.n_outputs) > most:
+                place, most = passed, shrinking
+        order.insert(place, stage)
+    return order
 
 
 def fused(stages: Sequence[Stage], exit: Frame, uses: float) -> list[Stage]:

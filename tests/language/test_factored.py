@@ -12,6 +12,7 @@ from scipy import stats
 
 import mdpkit
 from mdpkit.cli import main
+from mdpkit.core import conditioning, tensors
 from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
 from mdpkit.language.exploration import terms
@@ -164,6 +165,30 @@ def test_grids_tables_and_branches_are_the_same_in_both_forms(text):
             assert factored.amounts[name] == pytest.approx(amount)
         assert_same_operator(factored.operator, flat.transitions)
         assert_samples_occur(factored, flat.outcomes)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "for i in 0..2 { x[i] ~ binomial(3, (1 + x[i] + m) / 9); reward x[i] * m }",
+        "for i in 0..2 { x[i] ~ binomial(x[i], (1 + m) / 4) }; m ~ binomial(2, (m + 1) / 4)",
+        "m ~ uniform(0..2); for i in 0..2 { if i != m { x[i] ~ uniform(0..x[i]); cost x[i] } }",
+        """for i in 0..2 { if i != n { k ~ poisson(1 + n, max=3 - x[i]); x[i] += k } }
+        for i in 0..2 { x[i] ~ binomial(x[i], 0.9) }
+        chance { 0.1: stop; else: reward x[0] }""",
+    ],
+)
+def test_stages_that_pass_an_axis_on_are_taken_case_by_case(step, monkeypatch):
+    monkeypatch.setattr(conditioning, "_LEAST_CASE", 1)
+    flat, factored = both(f"var x[3]: 0..3; var m: 0..2; action go(n: 0..2) {{ {step} }}")
+    products = (p for each in factored.operator.branches for p in each.contraction._products)
+    assert any(isinstance(product, tensors.Cases) for product in products)
+    assert_same_operator(factored.operator, flat.transitions)
+    assert factored.rewards == pytest.approx(flat.rewards, abs=1e-12)
+    firsts = flat.offsets[:-1]
+    values = np.random.default_rng(0).random(flat.n_states)
+    expected = flat.transitions[firsts] @ values
+    assert factored.operator.restrict(firsts).expect(values) == pytest.approx(expected)
 
 
 def test_what_does_not_depend_on_the_action_is_stored_once():

@@ -334,7 +334,7 @@ class FactoredSearch:
         The next round is then nearly the last, and shows at once if the model cannot fit.
         """
         goes_on, count = True, 4
-        while goes_on and 4 * count < len(frontier):
+        while goes_on and 4 * count < len(frontier) and not self._is_near_box(seen):
             sample = frontier[spread_sample(len(frontier), count)]
             self.models = [Factored(expander, sample) for expander in self.expanders]
             reached = self._closure(sample, seen)
@@ -346,6 +346,9 @@ class FactoredSearch:
             Size(len(seen)).check(self.expanders[0])
         return seen, frontier
 
+    def _is_near_box(self, seen: Keys) -> bool:
+        return self._may_take_box and self._space.size <= _NEAR * len(seen)
+
     def _whole_box(self, seen: Keys, frontier: Keys) -> list[Factored]:
         """Compile all combinations of the variables, if that is due and they fit."""
         if not (len(frontier) and self._may_take_box):
@@ -353,7 +356,7 @@ class FactoredSearch:
         box, size = self._space.size, self._size
         if not size.states and len(seen) < box:
             size = Size(1, *self.expanders[0].count(seen[:1]))
-        is_due = 2 * len(seen) <= box <= _NEAR * len(seen)
+        is_due = 2 * len(seen) <= box and self._is_near_box(seen)
         is_due |= (self._spent + _ROUND) * size.states > box * max(size.pairs, size.states)
         if is_due and size.would_fit(box):
             self._may_take_box = False

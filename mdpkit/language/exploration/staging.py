@@ -39,7 +39,7 @@ REWARD, ABSOLUTE_REWARDS = "#reward", "#absolute_rewards"
 WASTE = 2
 """How many times as large as a set of values a product of axes may be, to stand in for it."""
 
-_LARGE_AXIS = 10_000
+_LARGE_AXIS, _HUGE_AXIS = 10_000, 1_000_000
 
 _ESTIMATED_SHARE = 50
 """A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
@@ -157,6 +157,10 @@ class _Stager:
         (_, n_others, _), (_, n_read, _) = parts
         if (waste := n_others * n_read / axis.size) > WASTE:
             if axis.size < max(_LARGE_AXIS, _MOST_WASTE * n_read) or waste > self._waste_left:
+                return
+            # Beside many riders, a stage on the whole axis soon repays its building.
+            riders = size_of(tuple(self._axes)) // axis.size
+            if axis.size < _HUGE_AXIS and waste * riders > _MOST_WASTE:
                 return
             self._waste_left /= waste
         del self._axes[axis]

@@ -83,9 +83,10 @@ class FactoredOperator(TransitionsOperator):
 
     @property
     def has_cheap_sweeps(self) -> bool:
-        cost = cast(FactoredTransitions, self.transitions).cost
-        has_many_actions = self.n_pairs >= tuning.MANY_ACTIONS * self.n_states
-        return has_many_actions or (not self.is_chain and 2 * self.n_pairs > cost)
+        stages = cast(FactoredTransitions, self.transitions)
+        share = self.n_states // len(stages.branches)
+        sweep = sum(each.cost_of_some(share) + len(states) for each, states in stages.branches)
+        return stages.cost + self.n_pairs > 2 * (sweep + self.n_states)
 
     @property
     def has_flat_chains(self) -> bool:
