@@ -30,12 +30,12 @@ class Contraction:
 
     Stages and axes that do not bear on it are left out, and stages are fused where that pays over
     so many `uses`. The axes of `exit`, and those of `entry` if it is given, keep their order unless
-    another one is quicker.
+    another one is quicker. A `tail` comes after the stages, and `exit` is then its entry.
 
     Attributes:
         entry: The frame of the result.
         exit: The axes that were given, in the order that suits the stages.
-        cost: The rough time of one product, in nanoseconds.
+        cost: The rough time of one product without the tail's, in nanoseconds.
         widest: The number of elements of the largest frame.
     """
 
@@ -46,6 +46,7 @@ class Contraction:
         uses: float,
         amounts: Collection[str] = (),
         entry: Frame = (),
+        tail: Contraction | None = None,
     ) -> None:
         steps = _steps(reordered(sliced(stages, exit, amounts)), exit, uses)
         runs = ([step] if isinstance(step, Stage) else step.stages for step in steps)
@@ -59,9 +60,14 @@ class Contraction:
             moved = sum(size_of(frame) for frame, wanted in ends if frame != wanted)
             return 2 * MOVE * moved + sum(product.cost for product in products)
 
-        plans = (_planned(steps, order) for order in dict.fromkeys([drawn + riders, exit]))
+        orders = [exit] if tail else dict.fromkeys([drawn + riders, exit])
+        plans = (_planned(steps, order) for order in orders)
         frames, self._products = min(plans, key=lambda plan: cost_of(*plan))
         self.exit, self.entry, self.widest = frames[0], frames[-1], max(map(size_of, frames))
+        self.tail: Contraction | None = tail
+        if tail:
+            self.stages, self.exit = [*stages, *tail.stages], tail.exit
+            self.widest = max(self.widest, tail.widest)
 
     @property
     def cost(self) -> float:
@@ -121,6 +127,7 @@ class Contraction:
 
         The end of play is worth `stopped`. If only the `possible` is asked for, all numbers are 0
         or 1, and no probability is too small to count. The result goes to `out` if that is given.
+        If there is a tail, `values` must be what that has pulled, since others share it.
         """
         out = np.empty(size_of(self.entry)) if out is None else out
         if not self._products:
@@ -132,6 +139,7 @@ class Contraction:
 
     def highest(self, values: Floats, stopped: float) -> Floats:
         """Return, over `entry`, the highest of `values` that can follow, or of `stopped`."""
+        values = self.tail.highest(values, stopped) if self.tail else values
         for product in self._products:
             values = product.highest(values, stopped)
         return values.ravel()
@@ -142,7 +150,8 @@ class Contraction:
         for product in reversed(self._products):
             masses, ending = product.push(masses, possible)
             stopped += ending
-        return masses.ravel(), stopped
+        masses, ending = self.tail.push(masses, possible) if self.tail else (masses.ravel(), 0.0)
+        return masses, stopped + ending
 
     def count_outcomes(self, elements: Ints) -> Floats:
         """Return a bound on the number of outcomes of each of some `elements` of `entry`."""

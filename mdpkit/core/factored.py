@@ -109,7 +109,7 @@ class FactoredTransitions(Transitions):
 
     @property
     def stored_size(self) -> int:
-        stages = (stage for branch in self.branches for stage in branch.contraction.stages)
+        stages = {stage for branch in self.branches for stage in branch.contraction.stages}
         return sum(int(stage.matrix.nnz) for stage in stages)
 
     @cached_property
@@ -130,7 +130,13 @@ class FactoredTransitions(Transitions):
     @cached_property
     def cost(self) -> float:
         """The rough time of `expect_afterstates`, in nanoseconds."""
-        return sum(branch.contraction.cost + len(branch.states) for branch in self.branches)
+        own = sum(each.cost + len(states) * (not each.tail) for each, states in self.branches)
+        return own + sum(tail.cost + size_of(tail.exit) for tail in self._tails)
+
+    def cost_of_some(self, count: int) -> float:
+        """Return the rough `cost` once it is restricted to so many pairs."""
+        share = count // len(self.branches)
+        return self.cost - sum(each.cost - each.cost_of_some(share) for each, _ in self.branches)
 
     def expect_afterstates(
         self, values: Floats | Mask, possible: bool = False, out: Floats | None = None
@@ -143,14 +149,19 @@ class FactoredTransitions(Transitions):
         reals = np.asarray(values, float).reshape(self.n_states)
         means = np.empty(self._starts[-1]) if out is None else out
 
-        def pull(number: int) -> None:
-            contraction, states = self.branches[number]
-            own = means[self._starts[number] : self._starts[number + 1]]
-            at_exit = (
-                reals[: len(states)] if self._exits_in_order[number] else gather(reals, states)
-            )
-            contraction.pull(at_exit, reals[-1], possible=possible, out=own)
+        def at_exit(number: int) -> Floats:
+            states = self.branches[number].states
+            return reals[: len(states)] if self._exits_in_order[number] else gather(reals, states)
 
+        def pull(number: int) -> None:
+            contraction = self.branches[number].contraction
+            own = means[self._starts[number] : self._starts[number + 1]]
+            given = shared[contraction.tail] if contraction.tail else at_exit(number)
+            contraction.pull(given, reals[-1], possible=possible, out=own)
+
+        shared = {
+            t: t.pull(at_exit(k), reals[-1], possible=possible) for t, k in self._tails.items()
+        }
         # Threads that take whole branches need to be woken only once.
         costs = [branch.contraction.cost for branch in self.branches]
         is_even = len(costs) > 1 and max(costs) * thread_count() <= 1.2 * sum(costs)
@@ -227,6 +238,12 @@ class FactoredTransitions(Transitions):
     def _exits_in_order(self) -> list[bool]:
         """By branch, whether the elements of its exit frame are just the first states."""
         return [np.array_equal(b.states, np.arange(len(b.states))) for b in self.branches]
+
+    @cached_property
+    def _tails(self) -> dict[Contraction, int]:
+        """Each tail, with the number of a branch that has it."""
+        tails = (branch.contraction.tail for branch in self.branches)
+        return {tail: number for number, tail in enumerate(tails) if tail}
 
     @cached_property
     def _starts(self) -> Ints:

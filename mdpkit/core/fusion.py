@@ -108,7 +108,7 @@ def reordered(stages: Sequence[Stage]) -> list[Stage]:
     for stage in reversed(stages):
         place, most, shrinking = 0, 2.0, 1.0
         for passed, other in enumerate(order if stage.n_inputs <= stage.n_outputs else (), 1):
-            if _feeds(stage, other) or stage.can_stop or other.can_stop:
+            if feeds(stage, other) or stage.can_stop or other.can_stop:
                 break
             if (shrinking := shrinking * other.n_inputs / other.n_outputs) > most:
                 place, most = passed, shrinking
@@ -151,7 +151,7 @@ class _Fusion:
         self._pair = first, second = run[0], run[-1]
         self.late: list[Stage] = []
         for stage in run[1:-1]:
-            self.late += [stage] * any(_feeds(each, stage) for each in (first, *self.late))
+            self.late += [stage] * any(feeds(each, stage) for each in (first, *self.late))
         self.early = [stage for stage in run[1:-1] if stage not in self.late]
         others, riders = (
             without(second.inputs, first.outputs),
@@ -171,12 +171,12 @@ class _Fusion:
     def of(cls, stages: Sequence[Stage], first: int, second: int, exit: Frame) -> _Fusion | None:
         """Return the fusion of the stages at two places, if they can be made neighbours."""
         run, size = stages[first : second + 1], size_of(exit)
-        if len(run) > 2 and (not _feeds(run[0], run[-1]) or any(each.can_stop for each in run)):
+        if len(run) > 2 and (not feeds(run[0], run[-1]) or any(each.can_stop for each in run)):
             return None
         for stage in stages[:second:-1]:
             size = size // stage.n_outputs * stage.n_inputs
         fusion = cls(run, size)
-        return None if any(_feeds(stage, run[-1]) for stage in fusion.late) else fusion
+        return None if any(feeds(stage, run[-1]) for stage in fusion.late) else fusion
 
     @property
     def promise(self) -> float:
@@ -192,7 +192,7 @@ class _Fusion:
         largest = min(max(_LARGEST_FUSION, between // 4), limits.TRANSITIONS.value)
         if max(rows, size_of(self._outputs)) > largest or not repays(rows):
             return False
-        if (is_sure := repays(self._most)) or not _feeds(*self._pair):
+        if (is_sure := repays(self._most)) or not feeds(*self._pair):
             return is_sure
         # Only outcomes that merge could make it pay, and a sample of the rows tells how many do.
         size = int(np.clip(_TERMS_IN_A_SAMPLE * rows / (self._terms + 1), 2, 256))
@@ -224,7 +224,8 @@ class _Fusion:
         return float((self._apart - together) / price)
 
 
-def _feeds(first: Stage, second: Stage) -> bool:
+def feeds(first: Stage, second: Stage) -> bool:
+    """Return whether the second stage reads what the first writes."""
     return any(axis in second.inputs for axis in first.outputs)
 
 

@@ -191,6 +191,32 @@ def test_stages_that_pass_an_axis_on_are_taken_case_by_case(step, monkeypatch):
     assert factored.operator.restrict(firsts).expect(values) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("ending", ["", "chance { 0.1: stop; else: pass }"])
+def test_actions_with_draws_of_their_own_share_the_stages_of_each_step(ending):
+    flat, factored = both(f"""var q[3]: 0..4
+        action serve(j: 0..2) {{ done ~ binomial(q[j], 0.7); q[j] -= done; reward done }}
+        action wait {{ }}
+        each step {{
+            for i in 0..2 {{ k ~ poisson(1 + i, max=4 - q[i]); q[i] += k; cost k }}
+            {ending}
+        }}""")
+    tails = [each.contraction.tail for each in factored.operator.branches]
+    assert len(set(tails[-4:])) == 1
+    assert tails[-1]
+    assert_same_operator(factored.operator, flat.transitions)
+    assert_same_operator(pickle.loads(pickle.dumps(factored.operator)), flat.transitions)
+    assert factored.rewards == pytest.approx(flat.rewards, abs=1e-12)
+
+
+def test_stages_that_only_look_alike_are_not_shared():
+    flat, factored = both("""var q[4]: 0..3
+        action go(j: 0..3) {
+            q[j] ~ uniform(0..q[j])
+            for i in 0..3 { q[i] ~ binomial(3, (1 + q[i]) / (6 if i == j else 5)) }
+        }""")
+    assert_same_operator(factored.operator, flat.transitions)
+
+
 def test_what_does_not_depend_on_the_action_is_stored_once():
     text = "var x: 0..99; action keep { }; {}; each step { x ~ binomial(99, (x + 1) / 101) }"
     with forms.factored():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -12,11 +12,12 @@ from mdpkit import limits
 from mdpkit.core import progress
 from mdpkit.core.contraction import Contraction
 from mdpkit.core.factored import Branch, FactoredTransitions
-from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of
+from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, shape_of, size_of
 from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
 from mdpkit.core.stages import FAULT, rounding_of
+from mdpkit.core.tails import with_common_tail
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.core.workers import gather, in_chunks
 from mdpkit.errors import LimitError
@@ -89,7 +90,7 @@ class Factored:
             progress.report(f"compiling: {self.size.states:,} states", self.size.states / len(keys))
         self.offsets = offsets_of(counts)
         self.branches: list[Staged] = []
-        self._contracted: dict[int, tuple[list[Contraction], Ints]] = {}
+        self._contracted: dict[int, tuple[list[tuple[Keys, Contraction]], Ints]] = {}
         with budget.fresh():
             self._build_branches(self._add_up(parts))
 
@@ -160,25 +161,16 @@ class Factored:
     def operator(self, columns: Keys, uses: int = _USES) -> FactoredTransitions:
         """Return the transitions to the states `columns`, which must hold all that can follow."""
         if uses not in self._contracted:
-            contractions = [_contraction(each, each.exit, uses) for each in self.branches]
-            afterstates = self.afterstates
-            if [each.entry for each in contractions] != [each.entry for each in self.branches]:
-                afterstates = gather(self._projection(contractions), afterstates)
-            self._contracted[uses] = contractions, afterstates
-        contractions, afterstates = self._contracted[uses]
-        branches = []
-        for staged, contraction in zip(self.branches, contractions, strict=True):
-            keys = rearrange(staged.keys, staged.exit, contraction.exit).ravel()
-            branches.append(Branch(contraction, np.maximum(positions(columns, keys), 0)))
+            planned, afterstates = _planned(self.branches, uses), self.afterstates
+            if any(entry != contraction.entry for entry, _, contraction in planned):
+                afterstates = gather(_projection((e, c) for e, _, c in planned), afterstates)
+            self._contracted[uses] = [(keys, each) for _, keys, each in planned], afterstates
+        ends, afterstates = self._contracted[uses]
+        branches = (Branch(each, np.maximum(positions(columns, keys), 0)) for keys, each in ends)
         return FactoredTransitions(afterstates, tuple(branches), len(columns))
 
     def _projection(self, contractions: Sequence[Contraction]) -> Ints:
-        """Return each afterstate's number when counted through the entries of `contractions`."""
-        tables, start = [], 0
-        for staged, contraction in zip(self.branches, contractions, strict=True):
-            tables.append(projection(staged.entry, contraction.entry, start))
-            start += size_of(contraction.entry)
-        return np.concatenate(tables) if len(tables) > 1 else tables[0]
+        return _projection(zip((each.entry for each in self.branches), contractions, strict=True))
 
     def _has(self, amount: str) -> bool:
         return any(amount in stage.amounts for each in self.branches for stage in each.stages)
@@ -265,10 +257,41 @@ class Factored:
         return StagedSampler(self.afterstates, self.rewards, branches, len(self.keys) - 1, sign)
 
 
+def _planned(branches: Sequence[Staged], uses: int) -> list[tuple[Frame, Keys, Contraction]]:
+    """Return each branch's entry, the keys of its exit, and its contraction."""
+    groups: dict[Hashable, list[int]] = {}
+    for number, each in enumerate(branches):
+        is_alone = uses < _USES or len(branches) == 1 or each.keys.dtype == object
+        key = number if is_alone else (shape_of(each.exit), each.keys.tobytes())
+        groups.setdefault(key, []).append(number)
+    planned = {}
+    for numbers in groups.values():
+        own = [branches[number] for number in numbers]
+        found = len(own) > 1 and with_common_tail([each[:3] for each in own], uses)
+        found = found or [(each.entry, _contraction(each, each.exit, uses)) for each in own]
+        for number, (entry, contraction) in zip(numbers, found, strict=True):
+            exit = own[0].exit if contraction.tail else branches[number].exit
+            keys = rearrange(own[0].keys, exit, _checked(contraction).exit).ravel()
+            planned[number] = entry, keys, contraction
+    return [planned[number] for number in range(len(branches))]
+
+
+def _projection(branches: Iterable[tuple[Frame, Contraction]]) -> Ints:
+    """Return each element of some entries, as counted through those of their contractions."""
+    tables, start = [], 0
+    for entry, contraction in branches:
+        tables.append(projection(entry, contraction.entry, start))
+        start += size_of(contraction.entry)
+    return np.concatenate(tables) if len(tables) > 1 else tables[0]
+
+
 def _contraction(
     staged: Staged, exit: Frame, uses: int, amounts: Sequence[str] = ()
 ) -> Contraction:
-    contraction = Contraction(staged.stages, exit, uses, amounts, staged.entry)
+    return _checked(Contraction(staged.stages, exit, uses, amounts, staged.entry))
+
+
+def _checked(contraction: Contraction) -> Contraction:
     if contraction.widest > limits.PAIRS.value:
         raise TooLarge(limits.PAIRS, "between two draws, the model")
     return contraction

@@ -84,9 +84,7 @@ class FactoredOperator(TransitionsOperator):
     @property
     def has_cheap_sweeps(self) -> bool:
         stages = cast(FactoredTransitions, self.transitions)
-        share = self.n_states // len(stages.branches)
-        sweep = sum(each.cost_of_some(share) + len(states) for each, states in stages.branches)
-        return stages.cost + self.n_pairs > 2 * (sweep + self.n_states)
+        return stages.cost + self.n_pairs > 2 * (stages.cost_of_some(self.n_states) + self.n_states)
 
     @property
     def has_flat_chains(self) -> bool:
