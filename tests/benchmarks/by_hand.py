@@ -7,7 +7,7 @@ proves nothing about rounding.
 # ruff: noqa: E731
 import numpy as np
 import scipy.sparse as sp
-from scipy import stats
+from scipy import linalg, special, stats
 
 
 def iterate(backup, shape, discount, sweep=None, sweeps=0):
@@ -387,3 +387,105 @@ def portfolio():
     afterstates = (np.arange(len(saved)) * 7 + job[:, None])[None]
     expect = lambda v: (returns @ (v @ jobs)).reshape(5, -1).max(0)
     return choosing(rewards, afterstates, expect, (len(wealth), 7), 0.96, 10)
+
+
+def epidemic(people=600):
+    """From the last state, the start. Susceptibles never rise, so each count is solved in turn."""
+    k, v = np.arange(people + 1), np.zeros((people + 1, people + 1))  # v by s and s + infected
+    stay, logs = stats.binom.pmf(k, k[:, None], 0.6), special.gammaln(k + 1)
+    force = np.array([1.0, 0.75, 0.5, 0.3])[:, None] * k[1:] / people
+    risk, policy = -np.expm1(-force), np.zeros(people, int)
+    odds = np.log(risk) + force
+    costs = people * np.array([0, 0.004, 0.012, 0.03])[:, None]
+    costs = costs + 2 * np.maximum(k[1:] - people / 20, 0)
+    for s in range(people - 4):
+        n = people - s
+        after = stay[1 : n + 1, : n + 1] @ v[:s, s:].T  # by infected, and susceptibles left
+        ways, known = logs[s] - logs[:s] - logs[s:0:-1], costs[:, :n] + s * risk[:, :n]
+        for level in range(4):
+            masses = odds[level, :n, None] * k[s:0:-1] + ways
+            masses -= s * force[level, :n, None]
+            np.exp(np.maximum(masses, -100, out=masses), out=masses)
+            known[level] += np.einsum("ij,ij->i", masses, after)
+        no_case, inner, policy = np.exp(-s * force[:, :n]), stay[1 : n + 1, 1 : n + 1], policy[:n]
+        while True:  # policy iteration on the weeks without a case, which are triangular
+            system = inner * -no_case[policy, k[:n], None]
+            system.flat[:: n + 1] += 1
+            w = linalg.solve_triangular(system.T, known[policy, k[:n]], "T", check_finite=False)
+            q = known + no_case * (inner @ w)
+            policy = q.argmin(0)
+            if (w - q.min(0)).max() < 1e-10:
+                break
+        v[s, s + 1 :] = w
+    return v[people - 5, people]
+
+
+def clinic(days=5, slots=11):
+    size, appeal = slots + 1, 1.5 * 0.8 ** np.arange(days)
+    k = np.arange(size)
+    keep, miss = (stats.binom.pmf(k, k[:, None], p) for p in (0.93, 0.15))
+    income = stats.binom.pmf(k, k[:, None], 0.85) @ (k - 2 * np.maximum(k - 0.6 * slots, 0))
+
+    def booking(rate):
+        masses = poisson(rate, slots)
+        return np.array([np.r_[np.zeros(s), capped(masses, slots - s)] for s in k])
+
+    offers = [np.flatnonzero(offered >> np.arange(days) & 1) for offered in range(1, 2**days)]
+    offers = [[(d, booking(slots * appeal[d] / (1 + appeal[o].sum()))) for d in o] for o in offers]
+
+    def along(kernel, v, axis):
+        if axis == days - 1:
+            return (v.reshape(-1, size) @ kernel.T).ravel()
+        return (kernel @ v.reshape(size**axis, size, -1)).ravel()
+
+    def backup(v):
+        v = (miss @ v.reshape(-1, size).T + income[:, None]).ravel()  # the last day comes first
+        for d in range(1, days):
+            v = along(keep, v, d)
+        best = v.copy()
+        for offer in offers:
+            q = v
+            for d, kernel in offer:
+                q = along(kernel, q, d)
+            np.maximum(best, q, out=best)
+        return best
+
+    return iterate(backup, size**days, 1)
+
+
+def forest(plots=30, most=12, prices=25):
+    """Only the simplex of age classes is stored, and the afterstates are one face of it."""
+    (volume, risk), k = np.array([[0, 2, 6, 9], [0.02, 0.08, 0.18, 0.3]]), np.arange(plots + 1)
+    stands = np.array(np.nonzero(sum(np.ix_(k, k, k, k)) <= plots))
+    index, count = np.zeros((plots + 1,) * 4, np.int32), stands.shape[1]
+    index[*stands], face, storms = np.arange(count), np.flatnonzero(stands.sum(0) == plots), []
+    for age in range(4):
+        rows, fallen = np.nonzero(stands[age, :, None] >= k)
+        left = stands[:, rows]
+        masses = stats.binom.pmf(k, k[:, None], risk[age])[left[age], fallen]
+        left[age] -= fallen
+        storms.append(sp.csr_array((masses, (rows, index[*left])), shape=(count, count)))
+    last, x = 0.3 * storms.pop()[face], np.linspace(-0.6, 0.6, prices)
+    edges = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
+    follows = 0.85 * np.diff(stats.norm.cdf(edges, 0.7 * x[:, None], 0.15), axis=1)
+    income = (0.06 * volume * risk + [-1, 0, 0, 0.4 * (1 - 0.3 * risk[3])]) @ stands[:, face]
+    a, b, c, d = stands
+    n = np.minimum(np.arange(most + 1)[:, None], c + d)  # too large a felling repeats the largest
+    aged = np.searchsorted(face, index[plots - a - b - c - d + n, a, b, c + d - n])
+    felled, old = k[:, None, None], k[:, None]
+    rewards = (np.exp(x) * (6 * felled + 3 * old) - 0.15 * felled**2).reshape(-1, prices)
+    cut = n * (plots + 1) + np.minimum(n, d)
+
+    def expect(v):
+        hit = last @ (storms[2] @ (storms[1] @ (storms[0] @ v)))
+        return income[:, None] + (hit + 0.7 * v[face]) @ follows.T
+
+    def backup(v):  # in blocks that fit the cache
+        after, new = expect(v), np.empty_like(v)
+        for i in range(0, count, 256):
+            q = rewards.take(cut[:, i : i + 256], 0)
+            q += after.take(aged[:, i : i + 256], 0)
+            q.max(0, out=new[i : i + 256])
+        return new
+
+    return iterate(backup, (count, prices), 0.85)
