@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of, without
+from mdpkit.core.fusion import cost_shape, product_time
 from mdpkit.core.rows import owners
 from mdpkit.core.stages import Stage, csr
 
@@ -18,6 +19,9 @@ _MOST_CASES = 256
 
 _LEAST_CASE = 20_000
 """Elements of the frame in one case, beside whose product the calls in Python take little time."""
+
+_CACHE_GAIN = 2
+"""How much quicker than their estimate the cases are, whose tensors stay in the cache."""
 
 
 class Conditioned(NamedTuple):
@@ -41,7 +45,22 @@ class Conditioned(NamedTuple):
                 while count < len(stages) and (source := _source(stages[-count - 1], axes[0])):
                     axes, count = (source, *axes), count + 1
                 runs += [cls(stages[-count:], axes)] * (count > 1)
-        return max(runs, key=lambda run: len(run.stages), default=None)
+        quick = (run for run in runs if run._is_quick(size_of(exit)))
+        return max(quick, key=lambda run: len(run.stages), default=None)
+
+    def _is_quick(self, size: int) -> bool:
+        """Return whether the cases cost about as little as the stages, which end at this `size`.
+
+        They do not if each has to read a large tensor that one product would share among them.
+        """
+        count, kept = self.axes[0].size, len(self.axes) > len(self.stages)
+        whole = list(map(cost_shape, self.stages))
+        blocks = [(rows // count, columns // count, nnz / count) for rows, columns, nnz in whole]
+        if not kept:
+            blocks[-1] = blocks[-1][0], whole[-1][1], blocks[-1][2]
+        return count * product_time(blocks, size // count**kept) < _CACHE_GAIN * product_time(
+            whole, size
+        )
 
     def given(self, code: int) -> list[Stage]:
         """Return the stages of the other axes, where this one has the `code`."""

@@ -158,7 +158,7 @@ class _Fusion:
             without(first.outputs, second.inputs),
         )
         self._inputs, self._outputs = first.inputs + others, riders + second.outputs
-        self._size, self._apart = size, _time(map(_shape, run), size)
+        self._size, self._apart = size, product_time(map(cost_shape, run), size)
         rows, columns = size_of(self._inputs), size_of(self._outputs)
         left = first.matrix.nnz * size_of(others)
         self._terms = left * second.matrix.nnz / size_of(second.inputs)
@@ -219,7 +219,9 @@ class _Fusion:
 
     def _return(self, nonzeros: float) -> float:
         own = size_of(self._inputs), size_of(self._outputs), nonzeros
-        together = _time([*map(_shape, self.early), own, *map(_shape, self.late)], self._size)
+        together = product_time(
+            [*map(cost_shape, self.early), own, *map(cost_shape, self.late)], self._size
+        )
         price = _FUSION_CALL + FUSION * (self._read + nonzeros) + self._arithmetic
         return float((self._apart - together) / price)
 
@@ -229,11 +231,12 @@ def feeds(first: Stage, second: Stage) -> bool:
     return any(axis in second.inputs for axis in first.outputs)
 
 
-def _shape(stage: Stage) -> tuple[int, int, float]:
+def cost_shape(stage: Stage) -> tuple[int, int, float]:
+    """Return the rows, the columns and the nonzeros of a stage."""
     return stage.n_inputs, stage.n_outputs, stage.matrix.nnz
 
 
-def _time(shapes: Iterable[tuple[int, int, float]], size: int) -> float:
+def product_time(shapes: Iterable[tuple[int, int, float]], size: int) -> float:
     """Return the time of a product with such stages, after which the frame has this `size`."""
     total = 0.0
     for rows, columns, nonzeros in reversed(list(shapes)):
