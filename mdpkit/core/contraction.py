@@ -13,8 +13,9 @@ from mdpkit.core.fusion import FUSION, MOVE, SPARSE, fused, reordered, sliced
 from mdpkit.core.grouping import distinct
 from mdpkit.core.rows import sizes_of
 from mdpkit.core.stages import FAULT, Stage, csr
+from mdpkit.core.support import support_after
 from mdpkit.core.tensors import Cases, Product
-from mdpkit.core.types import Csr, Floats, Ints
+from mdpkit.core.types import Csr, Floats, Ints, Mask
 
 _CONDITIONED_USES = 10
 """The products that repay cutting stages into their cases."""
@@ -152,6 +153,16 @@ class Contraction:
             stopped += ending
         masses, ending = self.tail.push(masses, possible) if self.tail else (masses.ravel(), 0.0)
         return masses, stopped + ending
+
+    def successors(self, sources: Mask) -> tuple[Ints, bool]:
+        """Return the elements of `exit` that can follow some of `entry`, and if play can stop."""
+        cost = self.cost + (self.tail.cost if self.tail else 0)
+        if found := support_after(
+            self.stages, self.entry, np.flatnonzero(sources), self.exit, cost
+        ):
+            return found
+        arrived, stopped = self.push(sources.astype(float), possible=True)
+        return np.flatnonzero(arrived > 0), stopped > 0
 
     def count_outcomes(self, elements: Ints) -> Floats:
         """Return a bound on the number of outcomes of each of some `elements` of `entry`."""

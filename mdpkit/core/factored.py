@@ -17,7 +17,7 @@ from mdpkit.core.grouping import factorize, number_rows
 from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
-from mdpkit.core.workers import gather, in_chunks, in_parallel, thread_count
+from mdpkit.core.workers import gather, in_parallel, mark, thread_count
 
 _ENTRIES_AT_ONCE = 4_000_000
 _SAMPLE = 64
@@ -181,12 +181,23 @@ class FactoredTransitions(Transitions):
         return gather(np.concatenate(parts), self.afterstates)
 
     def push(self, weights: Floats) -> Floats:
-        return self._push_afterstates(np.bincount(self.afterstates, weights, self._starts[-1]))
+        masses = np.zeros(self.n_states)
+        for branch, part in self._by_entry(
+            np.bincount(self.afterstates, weights, self._starts[-1])
+        ):
+            arrived, stopped = branch.contraction.push(part)
+            masses += np.bincount(branch.states, arrived, self.n_states)
+            masses[-1] += stopped
+        return masses
 
     def successors(self, pairs: Mask) -> Mask:
-        reached = np.zeros(self._starts[-1])
-        in_chunks(lambda part: reached.put(self.afterstates[part][pairs[part]], 1), len(pairs))
-        return self._push_afterstates(reached, possible=True) > 0
+        reached, states = np.zeros(self._starts[-1], bool), np.zeros(self.n_states, bool)
+        mark(reached, self.afterstates[pairs])
+        for branch, part in self._by_entry(reached):
+            arrived, stops = branch.contraction.successors(part)
+            states[branch.states.take(arrived)] = True
+            states[-1] |= stops
+        return states
 
     def restrict(self, pairs: Ints) -> FactoredTransitions:
         if self.cost < _RESTRICTING * len(pairs):
@@ -249,14 +260,10 @@ class FactoredTransitions(Transitions):
     def _starts(self) -> Ints:
         return np.cumsum([0, *(branch.n_afterstates for branch in self.branches)])
 
-    def _push_afterstates(self, weights: Any, possible: bool = False) -> Floats:
-        masses = np.zeros(self.n_states)
-        for branch, part in zip(self.branches, np.split(weights, self._starts[1:-1]), strict=True):
-            if part.any():
-                arrived, stopped = branch.contraction.push(part, possible)
-                masses += np.bincount(branch.states, arrived, self.n_states)
-                masses[-1] += stopped
-        return masses
+    def _by_entry(self, by_afterstate: Any) -> Iterator[tuple[Branch, Any]]:
+        """Yield each branch with its part of an array, unless that is all zero."""
+        parts = zip(self.branches, np.split(by_afterstate, self._starts[1:-1]), strict=True)
+        return ((branch, part) for branch, part in parts if part.any())
 
     def _rows_of(self, afterstates: Ints) -> Iterator[Csr]:
         """Yield the rows of sorted afterstates, a batch at a time."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.core.types import Floats, Ints, Mask
+from mdpkit.core.workers import gather, mark
 
 _STRIDE = 37
 """A prime, so that a sample of every so many rows meets all phases of most periods."""
@@ -146,10 +147,12 @@ def factorize(keys: Any) -> tuple[Any, Ints]:
     if keys.dtype != object and len(keys):
         low, high = int(keys.min()), int(keys.max())
         if high - low < 8 * len(keys):
-            offsets, present = keys - low, np.zeros(high - low + 1, bool)
-            present[offsets] = True
-            positions = np.cumsum(present, dtype=np.int32) - 1
-            return np.flatnonzero(present) + low, positions.take(offsets)
+            first = low if low < 0 or 2 * low > high else 0
+            offsets, present = keys - first if first else keys, np.zeros(high - first + 1, bool)
+            mark(present, offsets)
+            found, positions = np.flatnonzero(present), np.empty(len(present), np.int32)
+            positions[found] = np.arange(len(found), dtype=np.int32)
+            return found + first, gather(positions, offsets)
     groups = group([keys], len(keys))
     return keys[groups.firsts], groups.numbers.astype(np.int32)
 

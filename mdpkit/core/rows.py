@@ -6,7 +6,7 @@ Such groups are the pairs of each state, and the nonzeros of each row.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mdpkit.core.types import Csr, Floats, Ints
+from mdpkit.core.types import Csr, Floats, Ints, Mask
 
 SUM_TOLERANCE = 1e-9
 """How far from 1 the probabilities of a row may sum, as rounding in whatever wrote them."""
@@ -50,6 +50,13 @@ def members(offsets: Ints, groups: Ints) -> Ints:
     """Return the entries of the given groups, one group after another."""
     dtype = np.promote_types(offsets.dtype, np.int32)
     return windows(offsets.take(groups), sizes_of(offsets, groups), dtype)
+
+
+def mask_of_members(offsets: Ints, groups: Ints) -> Mask:
+    """Return `members` of sorted groups as a mask of all entries."""
+    bounds = np.c_[offsets.take(groups), offsets[1:].take(groups)].ravel()
+    runs = np.diff(bounds, prepend=0, append=offsets[-1])
+    return np.resize([False, True], len(runs)).repeat(runs)
 
 
 def row_sums(matrix: Csr) -> Floats:

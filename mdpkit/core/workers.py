@@ -143,6 +143,11 @@ def gather(table: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
+def mark(mask: NDArray[np.bool_], indices: NDArray[Any]) -> None:
+    """Set `mask[indices]`, as quickly as `gather` reads."""
+    in_chunks(lambda part: mask.__setitem__(indices[part].astype(np.intp), True), len(indices))
+
+
 def meanwhile(work: int, function: Callable[[], T]) -> Callable[[], T]:
     """Return a way to get the result of a call, which starts now if that is worth a thread.
 

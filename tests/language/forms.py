@@ -1,11 +1,12 @@
 """Compiling a model of any size into one form or the other."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
 
 from mdpkit.core.factored import FactoredTransitions
-from mdpkit.language.exploration import compiler, pieces
+from mdpkit.language.exploration import compiler, pieces, prefixes
 
 
 @contextmanager
@@ -14,6 +15,16 @@ def factored():
         patch.setattr(compiler, "PATIENCE", 0)
         patch.setattr(pieces, "_WIDE", 0)
         patch.setattr(FactoredTransitions, "flat_if_better", lambda operator: operator)
+        yield
+
+
+@contextmanager
+def layered():
+    """Factored, with each layer of a prefix run by itself, as in a model with many actions."""
+    with factored(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prefixes, "_MANY_CHOICES", 0)
+        patch.setattr(prefixes, "_SHARED", 0)
+        patch.setattr(prefixes, "_FEW_CLASSES", math.inf)
         yield
 
 

@@ -8,15 +8,17 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import mdpkit
 from mdpkit.cli import main
-from mdpkit.core import conditioning, tensors
+from mdpkit.core import conditioning, support, tensors
 from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
 from mdpkit.language.exploration import terms
 from mdpkit.language.review import review
+from tests.benchmarks import by_hand, texts
 from tests.language import forms
 from tests.language.programs import programs
 from tests.language.tabulate import compiled, states
@@ -43,10 +45,10 @@ def huge():
     return mdpkit.loads(HUGE)
 
 
-def both(text):
+def both(text, form=forms.factored):
     with forms.flat():
         flat = compiled(text)
-    with forms.factored():
+    with form():
         return flat, compiled(text)
 
 
@@ -82,15 +84,15 @@ def assert_samples_occur(mdp, table):
 
 
 @settings(seeded, max_examples=40)
-@given(programs())
-def test_generated_programs_are_the_same_in_both_forms(program):
+@given(programs(), st.sampled_from([forms.factored, forms.layered]))
+def test_generated_programs_are_the_same_in_both_forms(program, form):
     try:
         with forms.flat():
             mdpkit.loads(program.text())
     except mdpkit.ModelError as error:
         nearest = error.diagnostics[0]
     else:
-        flat, factored = both(program.text())
+        flat, factored = both(program.text(), form)
         assert states(factored) == states(flat)
         assert factored.has_same_pairs(flat)
         assert_same_operator(factored.operator, flat.transitions)
@@ -100,7 +102,7 @@ def test_generated_programs_are_the_same_in_both_forms(program):
         net = factored.amounts["reward"] - factored.amounts["cost"]
         assert factored.rewards == pytest.approx(net, abs=1e-11)
         return
-    with forms.factored(), pytest.raises(mdpkit.ModelError) as caught:
+    with form(), pytest.raises(mdpkit.ModelError) as caught:
         mdpkit.loads(program.text())
     found = caught.value.diagnostics[0]
     assert (found.message, found.span, found.notes[0]) == (
@@ -180,6 +182,7 @@ def test_grids_tables_and_branches_are_the_same_in_both_forms(text):
 )
 def test_stages_that_pass_an_axis_on_are_taken_case_by_case(step, monkeypatch):
     monkeypatch.setattr(conditioning, "_LEAST_CASE", 1)
+    monkeypatch.setattr(conditioning, "_CACHE_GAIN", np.inf)
     flat, factored = both(f"var x[3]: 0..3; var m: 0..2; action go(n: 0..2) {{ {step} }}")
     products = (p for each in factored.operator.branches for p in each.contraction._products)
     assert any(isinstance(product, tensors.Cases) for product in products)
@@ -189,6 +192,13 @@ def test_stages_that_pass_an_axis_on_are_taken_case_by_case(step, monkeypatch):
     values = np.random.default_rng(0).random(flat.n_states)
     expected = flat.transitions[firsts] @ values
     assert factored.operator.restrict(firsts).expect(values) == pytest.approx(expected)
+
+
+def test_cases_do_not_each_read_a_tensor_that_one_product_would_share():
+    mdp = mdpkit.loads(texts.EPIDEMIC, params={"people": 100})
+    products = (p for each in mdp.operator.branches for p in each.contraction._products)
+    assert not any(isinstance(product, tensors.Cases) for product in products)
+    assert mdpkit.solve(mdp).start_value == pytest.approx(by_hand.epidemic(100), abs=2e-6)
 
 
 @pytest.mark.parametrize("ending", ["", "chance { 0.1: stop; else: pass }"])
@@ -261,6 +271,55 @@ def test_a_sum_of_state_and_action_is_an_afterstate_though_a_draw_is_added_to_it
     flat, factored = both(text)
     assert_same_operator(factored.operator, flat.transitions)
     assert [branch.n_afterstates for branch in factored.operator.branches] == [31]
+
+
+INVESTING = """var capital: 1..8
+    var debt: 0..5
+    var demand: 0..4
+    action plan(k: 1..8, b: 0..5) when b <= k + capital {
+        let invested = k - 0.9 * capital
+        let adjustment = sqrt(invested ** 2 / capital - FLOOR)
+        if k != capital { adjustment += 0.1 * (b - debt) }
+        let payout = demand * capital / 3 - invested - adjustment + b / 1.1 - debt
+        reward payout if payout > 0 else 1.2 * payout
+        measure spent: invested
+        capital = k
+        debt = b
+        demand ~ binomial(4, (demand + 1) / 6)
+    }
+    maximize discounted(0.9)"""
+
+
+def test_what_reads_few_variables_is_computed_once_for_all_values_of_the_others(monkeypatch):
+    text, sizes, sqrt = INVESTING.replace("FLOOR", "0"), [], np.sqrt
+    flat, factored = both(text)
+    assert factored.rewards.tolist() == flat.rewards.tolist()
+    assert factored.amounts["spent"].tolist() == flat.amounts["spent"].tolist()
+    monkeypatch.setattr(np, "sqrt", lambda value: sizes.append(value.size) or sqrt(value))
+    with forms.factored():
+        mdpkit.loads(text)
+    assert flat.n_pairs // 30 in sizes
+
+
+def test_a_fault_in_what_is_computed_once_is_told_as_in_the_flat_form():
+    messages = set()
+    for form in forms.flat, forms.factored:
+        with form(), pytest.raises(mdpkit.ModelError, match="not a real number") as caught:
+            mdpkit.loads(INVESTING.replace("FLOOR", "0.012"))
+        messages.add(str(caught.value))
+    assert len(messages) == 1
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_small_frontier_is_followed_without_a_product(monkeypatch, is_compiled):
+    text = HUGE.replace("0..15", "0..3").replace("binomial(15,", "binomial(min(level[i] + 1, 3),")
+    flat, factored = both(text.replace("cost n / 8", "chance { n / 30: stop; else: pass }"))
+    monkeypatch.setattr(support, "repays_kernel", lambda work: is_compiled)
+    monkeypatch.delattr(tensors.Product, "push")
+    for pair in range(0, flat.n_pairs, 77):
+        pairs = np.arange(flat.n_pairs) == pair
+        found = factored.operator.successors(pairs)
+        assert found.tolist() == (pairs @ flat.transitions > 0).tolist()
 
 
 def test_a_part_of_an_expression_is_an_afterstate():

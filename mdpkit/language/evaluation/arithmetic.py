@@ -27,6 +27,8 @@ ROUNDING = "`//`, `floor`, `ceil` and `round` give integers"
 
 _INTEGERS = 2**63
 _MANY_ROWS = 5000
+_NO_OVERFLOW = 1e290
+"""Adding less than this to a finite double gives a finite one."""
 _OVERFLOW = "integer overflow: {} does not fit in 64 bits"
 
 
@@ -118,13 +120,22 @@ def add(*terms: Value) -> Value:
         return _exact(operator.add, *terms) if terms else np.int64(0)
     reals = [term.astype(np.float64, copy=False) for term in terms]
     total = reduce(operator.add, reals)
-    if isinstance(total, np.ndarray) and total.size > _MANY_ROWS:
-        # One bound for all the rows spares most of them the work below.
-        most = sum(max(term.max(), -term.min()) for term in reals)
-        if np.isfinite(most) and not total[abs(total) <= most * len(reals) * EPSILON].any():
-            return total
+    if isinstance(total, np.ndarray) and total.size > _MANY_ROWS and _is_clear(total, reals):
+        return total
     error = reduce(operator.add, (abs(term) * (len(reals) * EPSILON / 2) for term in reals))
     return without_noise(finite(total), error)
+
+
+def _is_clear(total: Value, terms: list[Value]) -> bool:
+    """Return whether one bound for all rows shows that no sum has overflowed or is mere rounding.
+
+    Where terms cancel, one is no larger than the others together, so it need not be read.
+    """
+    others = sorted(terms, key=np.size)[:-1]
+    most = sum(max(term.max(), -term.min()) for term in others)
+    if not most < _NO_OVERFLOW:
+        return False
+    return not total[abs(total) <= 2 * most * len(terms) * EPSILON].any()
 
 
 def negate(value: Value) -> Value:
@@ -139,7 +150,7 @@ def multiply(*factors: Value) -> Value:
     factors = tuple(map(number, factors))
     if all(factor.dtype.kind == "i" for factor in factors):
         return _exact(operator.mul, *factors) if factors else np.int64(1)
-    return finite(reduce(operator.mul, factors, np.float64(1)))
+    return finite(reduce(operator.mul, factors[1:], factors[0].astype(np.float64, copy=False)))
 
 
 def dividing(operation: Callable[[Any, Any], Any]) -> Callable[[Value, Value], Value]:

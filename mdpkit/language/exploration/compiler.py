@@ -35,7 +35,7 @@ from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.afterstates import AfterstateExpander
 from mdpkit.language.exploration.amounts import Amounts
 from mdpkit.language.exploration.assembly import assemble
-from mdpkit.language.exploration.factoring import Factored, FactoredSearch, Narrow
+from mdpkit.language.exploration.factoring import Factored, FactoredSearch, Narrow, Unfit
 from mdpkit.language.exploration.grids import grid_of
 from mdpkit.language.exploration.keysets import positions, union
 from mdpkit.language.exploration.labels import Labels, numeric_arguments, spell_all
@@ -188,15 +188,30 @@ def _search(
         return flat(PATIENCE)
     except Wide as wide:
         refusal = wide.refusal
-    with suppress(TooLarge):
+    try:
         with suppress(Narrow):
             return factored(patient=refusal is not None)
         with suppress(Wide):
             return flat(math.inf)
         return factored(patient=True)
-    if refusal:
-        raise refusal
-    return flat(None)
+    except Unfit as unfit:
+        reason, seen = unfit.excess, unfit.seen
+    try:
+        if refusal:
+            raise refusal
+        Size().check_estimate(FlatExpander(worlds[0], terminal, ledger), seen)
+        return flat(None)
+    except LimitError as error:
+        raise _with_reason(error, reason) from None
+
+
+def _with_reason(refusal: LimitError, excess: TooLarge) -> LimitError:
+    """Add to the refusal of the flat form why the factored one did not fit, unless that is all."""
+    flat, factored = refusal.diagnostics[0], excess.error().diagnostics[0]
+    if flat.message == factored.message and excess.limit is not limits.TRANSITIONS:
+        return refusal
+    note = f"kept factored, {factored.message} ({excess.limit.variable})"
+    return LimitError(replace(flat, notes=(*flat.notes, note)))
 
 
 def _flat(expander: FlatExpander, keys: Keys, pieces: list[Piece], sign: float) -> Compiled:

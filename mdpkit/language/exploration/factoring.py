@@ -14,7 +14,7 @@ from mdpkit.core.contraction import Contraction
 from mdpkit.core.factored import Branch, FactoredTransitions
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, shape_of, size_of
 from mdpkit.core.grouping import distinct
-from mdpkit.core.rows import offsets_of, owners
+from mdpkit.core.rows import mask_of_members, offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
 from mdpkit.core.stages import FAULT, rounding_of
 from mdpkit.core.tails import with_common_tail
@@ -63,6 +63,13 @@ _NARROW_ROUNDS = 50
 
 class Narrow(Exception):
     """The search has so many small levels that a flat model would be quicker to explore."""
+
+
+class Unfit(Exception):
+    """The stages are past a limit, as `excess` says. The states `seen` can be reached."""
+
+    def __init__(self, excess: TooLarge, seen: Keys) -> None:
+        self.excess, self.seen = excess, seen
 
 
 class Factored:
@@ -312,7 +319,7 @@ class FactoredSearch:
     If some of those are `faulty`, it holds enough states to show the way there instead.
 
     Raises:
-        TooLarge: If the stages are past a limit.
+        Unfit: If the stages are past a limit.
         Narrow: If it is not `patient`, and the flat search promises to be quicker.
     """
 
@@ -322,9 +329,15 @@ class FactoredSearch:
         self._may_take_box = self._space.size <= limits.STATES.value
         steps = (a.step.random for each in expanders for a in each.world.program.actions)
         self._may_stop = any(contains(block, core.Stop) for block in steps)
-        self._spent, self._size, narrow_rounds = 0, Size(), 0
-        self._stored_by_state = 0.0
-        seen = frontier = roots
+        self._spent, self._size, self._stored_by_state = 0, Size(), 0.0
+        self._seen = roots
+        try:
+            self._search(roots, patient)
+        except TooLarge as excess:
+            raise Unfit(excess, self._seen) from None
+
+    def _search(self, roots: Keys, patient: bool) -> None:
+        seen, frontier, narrow_rounds = roots, roots, 0
         while True:
             self.models = self._whole_box(seen, frontier)
             if not self.models and self._stored_by_state * len(frontier) > _LARGE_ROUND:
@@ -346,7 +359,7 @@ class FactoredSearch:
             if self.faulty:
                 seen, frontier = seen[positions(frontier, seen) < 0], frontier[:0]
             narrow_rounds += self.models[0].size.pairs < _ROUND / 250
-            Size(len(seen)).check(expanders[0])
+            Size(len(seen)).check(self.expanders[0])
             if narrow_rounds > _NARROW_ROUNDS and not patient and not self._may_take_box:
                 raise Narrow
             del self.models
@@ -391,6 +404,7 @@ class FactoredSearch:
 
     def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
         """Compile the frontier; or all that is seen, where that may be enough."""
+        self._seen = seen
         keys = frontier if (is_part := 0 < 2 * len(frontier) < len(seen)) else seen
         if len(frontier) and not is_part and self._may_stop:
             keys = union([keys, self._space.keys([self._space.size])])
@@ -410,13 +424,13 @@ class FactoredSearch:
         # A large model is likely to be the last, whose operator the solvers will use.
         uses = _USES if models[0].size.pairs > _ROUND / 5 else 1
         operators = [model.operator(columns, uses) for model in models]
-        own = positions(columns, models[0].keys)
+        compiled = positions(models[0].keys, columns)
         frontier = np.zeros(len(columns), bool)
         frontier[positions(columns, sources)] = True
-        while (leaving := frontier.take(own)).any() and not reached.all():
+        while len(leaving := compiled[frontier & (compiled >= 0)]) and not reached.all():
             frontier = np.zeros_like(reached)
             for model, operator in zip(models, operators, strict=True):
-                pairs = np.repeat(leaving, np.diff(model.offsets))
+                pairs = mask_of_members(model.offsets, leaving)
                 if model.faulty_pairs is not None:
                     pairs &= ~model.faulty_pairs
                 frontier |= operator.successors(pairs) & ~reached

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -45,24 +45,33 @@ from mdpkit.language.lowering.liveness import reads, written
 
 T = TypeVar("T")
 
+_Blame: TypeAlias = Callable[[Fault, Rows], Fault]
+"""Turns a fault in the pairs of some states into one of those states, with the action's label."""
+
 _START, _COUNT = "#start", "#count"
 """The slots that say where a state's choices are in the pool, and how many they are."""
 
 _FEW_CLASSES = 16
 """Statements run together as long as this many states, on average, share each run."""
 
+_MANY_CHOICES, _SHARED = 32, 4
+"""With so many choices, a layer runs by itself if that makes each run serve so many more states."""
+
 
 class _Classes(NamedTuple):
-    """One of the `rows` stands for each class of `states`, which have the class `numbers`."""
+    """One of the `firsts` stands for each class of `states`, which have the class `numbers`."""
 
     states: Rows
-    rows: Rows
+    firsts: Ints
     numbers: Ints
 
     @classmethod
     def of(cls, columns: Sequence[Any], states: Rows) -> _Classes:
-        firsts, numbers = number_rows(columns, states.size)
-        return cls(states, states.take(firsts).renumbered(), numbers)
+        return cls(states, *number_rows(columns, states.size))
+
+    def standing_for(self, states: Rows) -> Rows:
+        """Return a row for each class."""
+        return states.take(self.firsts).renumbered()
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -72,6 +81,25 @@ class _Classes(NamedTuple):
         except Fault as fault:
             fault.rows = self.states[ORIGIN][np.isin(self.numbers, np.asarray(fault.rows))]
             raise
+
+
+class _Table(NamedTuple):
+    """Slots whose rows for a state's pairs lie side by side, from the place in its slot `start`.
+
+    If there is a `pool`, it has the numbers of those rows at these places instead.
+    """
+
+    start: str
+    slots: dict[str, Value]
+    pool: Ints | None = None
+
+    def read(self, wanted: Set[str], states: Rows) -> dict[str, Value]:
+        """Return, by pair, those of its slots that are wanted."""
+        if not (own := wanted & self.slots.keys()):
+            return {}
+        rows = windows(states[self.start], states[_COUNT])
+        rows = rows if self.pool is None else self.pool.take(rows)
+        return {slot: take(self.slots[slot], rows) for slot in own}
 
 
 class Prefix:
@@ -102,32 +130,62 @@ class Prefix:
         terms = [Contribution(None, amounts, self._coded(plan.by_state, states))]
         arguments, term = self._by_arguments(states, table, pool)
         terms.append(term)
-        known = plan.by_arguments.writes | plan.arguments.keys()
+        given = {s: arguments[s] for s in plan.by_arguments.writes | plan.arguments.keys()}
+        menus = _Table(_START, given, None if len(pool) == table.size else pool)
+        codes = codes.take(pool)
 
-        def run(node: Node, some: Rows) -> tuple[int, list[Value], dict[int, Coded]]:
-            counts = some[_COUNT]
-            budget.current().claim(limits.ACTIONS, counts.sum(), "a state")
-            chosen = windows(some[_START], counts)
-            chosen = chosen if len(pool) == table.size else pool.take(chosen)
-            slots = {s: take(arguments[s], chosen) for s in node.reads & known}
-            slots |= {s: repeat(some[s], counts) for s in node.reads - known}
-            try:
-                rows, amounts = self._run(node, Rows(some.world, len(chosen), slots))
-            except Fault as fault:
-                pairs = Choices(some.take(item_rows(counts)), labels, codes.take(chosen))
-                raise self._expander.labelled(fault, pairs) from None
-            return rows.size, amounts, self._coded(node, rows)
+        def blame(fault: Fault, some: Rows) -> Fault:
+            chosen = codes.take(windows(some[_START], some[_COUNT]))
+            pairs = Choices(some.take(item_rows(some[_COUNT])), labels, chosen)
+            return self._expander.labelled(fault, pairs)
 
-        for nodes, classes in _sharing(plan.by_pair, states, known):
-            rows, task = classes.rows, partial(run, joined(nodes, self._places.keys()))
-            with classes.blaming():
-                results = in_batches(self._expander, task, rows, rows[KEY], rows[_COUNT].mean())
-                sizes, by_batch, slots = zip(*results, strict=True)
-            coded = {k: Coded.joined([each[k] for each in slots]) for k in slots[0]}
-            starts = offsets_of(rows[_COUNT]).take(classes.numbers)
-            terms.append(Contribution(starts, _joined_amounts(by_batch, sizes), coded))
-        choices = codes.take(pool), states[_START], states[_COUNT]
+        terms += self._by_pair(states, menus, blame)
+        choices = codes, states[_START], states[_COUNT]
         return Part(self._branch, states[ORIGIN], labels, *choices, terms)
+
+    def _by_pair(self, states: Rows, menus: _Table, blame: _Blame) -> Iterator[Contribution]:
+        """Run the nodes that read both the state and the arguments, once for each class."""
+        is_wide = states[_COUNT].mean() >= _MANY_CHOICES
+        groups = _sharing(self._plan.layered if is_wide else self._plan.by_pair, states, menus)
+        tables = [menus]
+        for number, (nodes, classes) in enumerate(groups):
+            later = {s for others, _ in groups[number + 1 :] for n in others for s in n.reads}
+            node, rows = joined(nodes, later | self._places.keys()), classes.standing_for(states)
+            with classes.blaming():
+                term, passed = self._run_pairs(node, rows, tables, node.writes & later, blame)
+            starts = offsets_of(rows[_COUNT]).take(classes.numbers)
+            yield term._replace(starts=starts)
+            tables.append(_Table(f"{_START}{number}", passed))
+            states = states.bind({tables[-1].start: starts})
+
+    def _run_pairs(
+        self, node: Node, states: Rows, tables: Sequence[_Table], passed: Set[str], blame: _Blame
+    ) -> tuple[Contribution, dict[str, Value]]:
+        """Run a node on the pairs of some states. Return its term and the `passed` slots."""
+        offsets = offsets_of(states[_COUNT])
+        # A page of zeros takes no memory until it is written.
+        totals = [np.zeros(offsets[-1]) for _ in ("reward", *self._expander.ledger.tallies)]
+
+        def run(some: Rows) -> tuple[int, list[bool], dict[int, Coded], Value]:
+            counts = some[_COUNT]
+            budget.current().claim(limits.ACTIONS, size := int(counts.sum()), "a state")
+            slots = {s: v for table in tables for s, v in table.read(node.reads, some).items()}
+            slots |= {s: repeat(some[s], counts) for s in node.reads - slots.keys()}
+            try:
+                rows, amounts = self._run(node, Rows(some.world, size, slots))
+            except Fault as fault:
+                raise blame(fault, some) from None
+            is_earned = [bool(np.any(amount)) for amount in amounts]
+            for total, amount in compress(zip(totals, amounts, strict=True), is_earned):
+                total[offsets[some[ORIGIN][0]] :][:size] = amount
+            return size, is_earned, self._coded(node, rows), tuple(rows[s] for s in passed)
+
+        results = in_batches(self._expander, run, states, states[KEY], states[_COUNT].mean())
+        sizes, is_earned, slots, values = zip(*results, strict=True)
+        kept = [t if earns else None for t, earns in zip(totals, np.any(is_earned, 0), strict=True)]
+        coded = {k: Coded.joined([each[k] for each in slots]) for k in slots[0]}
+        others = dict(zip(passed, concatenate(values, sizes), strict=True)) if passed else {}
+        return Contribution(None, kept, coded), others
 
     def _choices(self, states: Rows) -> tuple[Rows, Labels, Ints] | None:
         """Return the states that have a choice, a table of choices, and a pool of its rows."""
@@ -140,11 +198,9 @@ class Prefix:
             return counts, labels, codes.astype(np.min_scalar_type(labels.size))
 
         classes = _Classes.of(self._deciding(states), states)
-        counts, tables, codes, size = [], [], [], Size()
+        rows, counts, tables, codes, size = classes.standing_for(states), [], [], [], Size()
         with classes.blaming():
-            for own, labels, own_codes in in_batches(
-                self._expander, run, classes.rows, classes.rows[KEY]
-            ):
+            for own, labels, own_codes in in_batches(self._expander, run, rows, rows[KEY]):
                 (size := size.plus([Size(len(own), int(own.sum()))])).check(self._expander)
                 counts.append(own)
                 if labels:
@@ -241,19 +297,28 @@ def in_batches(
 
 
 def _sharing(
-    groups: Sequence[list[Node]], states: Rows, arguments: Set[str]
+    groups: Sequence[list[Node]], states: Rows, menus: _Table
 ) -> list[tuple[list[Node], _Classes]]:
     """Return the nodes that run together, with the classes of states for which they run once."""
     found: list[tuple[list[Node], _Classes]] = []
-    menus = number_rows([states[_START], states[_COUNT]], states.size)[1] if groups else None
+    alike = number_rows([states[_START], states[_COUNT]], states.size)[1] if groups else None
+    written: dict[str, Ints] = {}
     for nodes in groups:
-        slots = sorted(joined(nodes, set()).reads - arguments)
-        classes = _Classes.of([*columns_of(tuple(states[s] for s in slots)), menus], states)
-        for k, (others, theirs) in list(enumerate(found))[-2:]:
+        slots = sorted(joined(nodes, set()).reads - menus.slots.keys())
+        columns = columns_of(tuple(written[s] if s in written else states[s] for s in slots))
+        classes = _Classes.of([*columns, alike], states)
+        written |= {slot: classes.numbers for node in nodes for slot in node.writes}
+        for k, (others, theirs) in list(enumerate(found))[:-3:-1]:
             both = _Classes.of([theirs.numbers, classes.numbers], states)
-            apart = theirs.rows.size + classes.rows.size
-            if both.rows.size <= max(apart, states.size / _FEW_CLASSES):
+            size, apart = len(both.firsts), len(theirs.firsts) + len(classes.firsts)
+            is_needed = any(not node.writes.isdisjoint(slots) for node in others)
+            if size <= max(
+                _SHARED * len(theirs.firsts) if is_needed else apart, states.size / _FEW_CLASSES
+            ):
                 found[k] = others + nodes, both
+                break
+            if is_needed:
+                found.append((nodes, classes))
                 break
         else:
             found.append((nodes, classes))

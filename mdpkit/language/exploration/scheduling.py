@@ -32,14 +32,16 @@ class Schedule(NamedTuple):
     """A step as a prefix that draws nothing and leads to an afterstate, and its `remainder`.
 
     The prefix has three parts: what reads only the state, what reads only the arguments, and the
-    rest, in groups of nodes that need nothing from each other. Remainders with equal `signature` do
-    the same, on the slots of their `entry` in turn.
+    rest, in groups of nodes that need nothing from each other. `layered` is that rest with what
+    depends on fewer of the state's items in earlier groups of its own. Remainders with equal
+    `signature` do the same, on the slots of their `entry` in turn.
     """
 
     arguments: dict[str, str]
     by_state: Node
     by_arguments: Node
     by_pair: list[list[Node]]
+    layered: list[list[Node]]
     remainder: Remainder
     signature: Hashable
 
@@ -67,7 +69,41 @@ def schedule(step: Unrolled) -> Schedule:
         early += parts
     live = live.union(*(node.reads for node in prefix))
     first, second = joined(by_state, live, step.items), joined(by_arguments, live, step.arguments)
-    return Schedule(step.arguments, first, second, _connected(prefix), remainder, identity)
+    groups, hoister = _connected(prefix), Hoister("#layer")
+    items = _Dependence(step.items, by_state)
+    layered = [layer for nodes in groups for layer in _layers(nodes, items, hoister)]
+    return Schedule(step.arguments, first, second, groups, layered, remainder, identity)
+
+
+class _Dependence:
+    """The items of the state on which each slot depends."""
+
+    def __init__(self, items: Iterable[str], nodes: Iterable[Node]) -> None:
+        self._items = {item: frozenset([item]) for item in items}
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> frozenset[str]:
+        """Note the slots of a node, and return the items on which they depend."""
+        items = self.of(node.reads)
+        self._items |= dict.fromkeys(node.writes, items)
+        return items
+
+    def of(self, slots: Iterable[str]) -> frozenset[str]:
+        return frozenset[str]().union(*(self._items.get(slot, ()) for slot in slots))
+
+
+def _layers(nodes: Sequence[Node], items: _Dependence, hoister: Hoister) -> list[list[Node]]:
+    """Return the nodes in groups, each of which depends on other items, those with fewer first."""
+    whole = frozenset[str]().union(*map(items.add, nodes))
+    layers: dict[frozenset[str], list[Node]] = {}
+    for node in nodes:
+        is_late = items.of(node.reads) == whole
+        for each in (
+            _hoisting([node], hoister, lambda s: items.of(s) < whole) if is_late else [node]
+        ):
+            layers.setdefault(items.add(each), []).append(each)
+    return [layers[key] for key in sorted(layers, key=len)]
 
 
 def _connected(nodes: Sequence[Node]) -> list[list[Node]]:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mdpkit.core.frames import Axis, Frame, project, size_of, strides_of
-from mdpkit.core.grouping import number_rows, recoded
+from mdpkit.core.grouping import factorize, number_rows, recoded
 from mdpkit.core.loops import run_loop
 from mdpkit.core.products import repays_kernel
 from mdpkit.core.rows import EPSILON, windows
 from mdpkit.core.types import Floats, Ints, read_only
-from mdpkit.core.workers import in_parts
+from mdpkit.core.workers import in_parts, mark
 from mdpkit.language.evaluation.values import Value, take
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.staging import WASTE, Axes, distinct_values, unify_values
@@ -108,19 +108,24 @@ def number_afterstates(placed: Placed, entry: dict[int, str], out: Ints, start: 
 
     frames = list(_narrow_frames(axes.values()))
     columns = [elements_in(frame).copy() for frame in frames[:-1]] + [elements_in(frames[-1])]
-    if len(frames) == 1 and _nearly_fill(columns[0], size_of(frames[0])):
+    if len(frames) > 1:
+        firsts, numbers = number_rows(columns, size)
+        columns = [elements.take(firsts) for elements in columns]
+    elif _nearly_fill(columns[0], size_of(frames[0])):
         if start:
             out[pairs] += start
         return {axes[k]: {slot: tables[k][0]} for k, slot in entry.items()}
-    firsts, numbers = number_rows(columns, size)
+    else:
+        columns[0], numbers = factorize(columns[0])
     codes = {
-        axis: project(elements.take(firsts), frame, (axis,))
+        axis: project(elements, frame, (axis,))
         for frame, elements in zip(frames, columns, strict=True)
         for axis in frame
     }
     values = {slot: take(tables[k][0], codes[axes[k]]) for k, slot in entry.items()}
-    out[pairs] = numbers + start
-    return {Axis(len(firsts)): values}
+    numbers += start
+    out[pairs] = numbers
+    return {Axis(len(columns[0])): values}
 
 
 def _narrow_frames(axes: Iterable[Axis]) -> Iterator[Frame]:
@@ -139,8 +144,8 @@ def _nearly_fill(elements: Ints, size: int) -> bool:
     if size > WASTE * len(elements):
         return False
     present = np.zeros(size, bool)
-    for some in elements[::13], elements:
-        present[some] = True
+    for stride in 101, 13, 1:
+        mark(present, elements[::stride])
         if size <= WASTE * np.count_nonzero(present):
             return True
     return False
