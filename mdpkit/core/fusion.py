@@ -15,6 +15,7 @@ from mdpkit import limits
 from mdpkit.core.frames import Frame, project, rearrange, size_of, without
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import DENSE_TERMS, Distributions, Stage, csr, rounding_of
+from mdpkit.core.types import Csr, Floats
 from mdpkit.core.workers import in_parallel
 
 # Rough costs in nanoseconds. They choose among equal ways to compute, and never change a result.
@@ -82,9 +83,8 @@ def _marginal(stage: Stage, outputs: Frame) -> Stage:
 
 def _without_idle_inputs(stage: Stage) -> Stage:
     """Drop each input along which all the rows are the same."""
-    probe = np.cos(np.arange(stage.matrix.shape[1]))
     frame = stage.inputs
-    digests = rearrange(sum(stage.amounts.values(), stage.matrix @ probe), frame, frame)
+    digests = rearrange(sum(stage.amounts.values(), _digests(stage.matrix)), frame, frame)
     for position, axis in enumerate(frame):
         if (digests != digests.take([0], position)).any():
             continue
@@ -97,6 +97,14 @@ def _without_idle_inputs(stage: Stage) -> Stage:
         ):
             stage = replace(stage, inputs=inputs, matrix=matrix, amounts=amounts)
     return stage
+
+
+def _digests(matrix: Csr) -> Floats:
+    """Return a number for each row, from its length and its middle entry. Equal rows agree."""
+    digests: Floats = np.diff(matrix.indptr).astype(float)
+    middles = (matrix.indptr[:-1] + digests // 2).astype(np.intp)[is_used := digests > 0]
+    digests[is_used] += matrix.data[middles] + np.pi * matrix.indices[middles]
+    return digests
 
 
 def reordered(stages: Sequence[Stage]) -> list[Stage]:

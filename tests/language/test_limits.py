@@ -8,6 +8,7 @@ import mdpkit
 from mdpkit import limits
 from mdpkit.language import model
 from mdpkit.language.exploration import factoring, staging
+from tests.benchmarks import texts
 from tests.language.tabulate import compiled, steps
 
 ALL = {name: each for name, each in vars(limits).items() if isinstance(each, limits.Limit)}
@@ -64,6 +65,13 @@ def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
     with pytest.raises(mdpkit.LimitError, match="more than 20,000,000 transitions"):
         mdpkit.loads(EPIDEMIC)
     assert sum(built) < 10_000_000
+
+
+def test_a_model_that_fits_in_neither_form_is_refused_from_the_states_found(monkeypatch):
+    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "1e6")
+    expected = r"by an estimate .*\n.*\n.*kept factored, .*1,000,000 transitions"
+    with pytest.raises(mdpkit.LimitError, match=expected):
+        mdpkit.loads(texts.EPIDEMIC, params={"people": 150})
 
 
 def test_samples_of_a_frontier_leave_the_model_as_it_is(monkeypatch):
