@@ -14,6 +14,7 @@ from mdpkit import limits
 from mdpkit.core.contraction import Contraction
 from mdpkit.core.frames import Axis, project, size_of
 from mdpkit.core.grouping import factorize, number_rows
+from mdpkit.core.products import picked
 from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
@@ -151,7 +152,7 @@ class FactoredTransitions(Transitions):
 
         def at_exit(number: int) -> Floats:
             states = self.branches[number].states
-            return reals[: len(states)] if self._exits_in_order[number] else gather(reals, states)
+            return reals[: len(states)] if self._exits_in_order[number] else picked(reals, states)
 
         def pull(number: int) -> None:
             contraction = self.branches[number].contraction
@@ -169,7 +170,7 @@ class FactoredTransitions(Transitions):
         return means
 
     def expect(self, values: Floats) -> Floats:
-        return gather(self.expect_afterstates(values), self.afterstates)
+        return picked(self.expect_afterstates(values), self.afterstates)
 
     def entering(self, states: Mask) -> Mask:
         enters = self.expect_afterstates(states, possible=True) > 0

@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
 from mdpkit.core.types import Csr, Floats, Ints, Mask, read_only
-from mdpkit.core.workers import in_parts
+from mdpkit.core.workers import gather, in_parts
 
 _LEAST_WORK = 10_000
 """Items for which a kernel saves less than the cost of calling it."""
@@ -38,6 +38,21 @@ def repays_kernel(work: int) -> bool:
     _work_done += work
     is_paid_for = _work_done > _WORK_OF_LOADING or "numba" in sys.modules
     return work >= _LEAST_WORK and is_paid_for and can_compile()
+
+
+def picked(values: Floats, indices: Ints) -> Floats:
+    """Return `values[indices]`, for valid 32-bit indices."""
+    if indices.dtype != np.int32 or not repays_kernel(len(indices)):
+        return gather(values, indices)
+    result = np.empty(len(indices))
+    task = partial(run_loop, _picked, True, read_only(values), read_only(indices), result)
+    in_parts(task, len(indices), 3 * len(indices))
+    return result
+
+
+def _picked(values: Floats, indices: Ints, result: Floats, first: int, stop: int) -> None:
+    for place in range(np.uint32(first), np.uint32(stop)):
+        result[place] = values[indices[place]]
 
 
 def transposed(tensor: Floats, old: Frame, new: Frame) -> Floats:

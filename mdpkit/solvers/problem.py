@@ -75,6 +75,8 @@ class Problem:
     """A smaller value need only have the absolute accuracy of one this large."""
     has_plateaus: bool = False
     """Whether regions of level values are known, in which a policy can stay almost for ever."""
+    is_relative: bool = False
+    """Whether the discount stands in for 1, and the values matter only up to a constant."""
     may_be_multichain: bool = False
     """Whether it is taken to have one gain on trial, which slow mixing would refute."""
 

@@ -179,3 +179,14 @@ def test_too_many_states_are_refused_from_an_estimate(count, most, total, monkey
     monkeypatch.setenv("MDPKIT_MAX_STATES", "1e6")
     with pytest.raises(mdpkit.LimitError, match=r"by an estimate .*\n.*`q` \(1,000,000,000\)"):
         compiled(WANDERING.format(count=count, most=most, total=count * most))
+
+
+def test_the_stages_of_all_actions_count_together(monkeypatch):
+    def text(n_actions):
+        step = "action a{0} {{ x ~ binomial(199, (x + {0} + 1) / 300); y ~ uniform(0..19) }}\n"
+        return "var x: 0..199; var y: 0..19\n" + "".join(map(step.format, range(n_actions)))
+
+    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "1e5")
+    assert 30_000 < compiled(text(1)).operator.stored_size < 50_000
+    with pytest.raises(mdpkit.LimitError, match=r"kept factored, .*100,000 transitions"):
+        compiled(text(4))

@@ -138,7 +138,9 @@ class Factored:
             # With the state's items first and in order, a backup reads the afterstates in sequence.
             entry = sorted(enumerate(remainder.entry), key=lambda e: [*items, e[1]].index(e[1]))
             axes = number_afterstates(own, dict(entry), self.afterstates, start)
-            self.branches.append(build_stages(self.world, remainder, axes, self.expander.ledger))
+            room = limits.TRANSITIONS.value - sum(each.size for each in self.branches)
+            staged = build_stages(self.world, remainder, axes, self.expander.ledger, room)
+            self.branches.append(staged)
 
     @property
     def stored_size(self) -> int:

@@ -67,14 +67,25 @@ class Staged(NamedTuple):
     reward_rounding: float = 0.0
     reruns: Mapping[Stage, Callable[[Ints], object]] = {}
 
+    @property
+    def size(self) -> int:
+        """The entries of its stages and of its two outer frames, which are all held in memory."""
+        return _stored(self.stages) + size_of(self.entry) + len(self.keys)
 
-def build_stages(world: World, remainder: Remainder, axes: Axes, ledger: Ledger) -> Staged:
+
+def _stored(stages: Sequence[Stage]) -> int:
+    return sum(int(stage.matrix.nnz) for stage in stages)
+
+
+def build_stages(
+    world: World, remainder: Remainder, axes: Axes, ledger: Ledger, room: int
+) -> Staged:
     """Return the stages that follow the afterstates in the product of `axes`.
 
     Raises:
-        TooLarge: If a stage, or a frame between two of them, is past a limit.
+        TooLarge: If their `size` is past the `room`, or a frame is past a limit.
     """
-    return _Stager(world, remainder, axes, ledger).staged()
+    return _Stager(world, remainder, axes, ledger, room).staged()
 
 
 def distinct_values(values: Value, size: int) -> tuple[Value, int, Ints]:
@@ -101,10 +112,17 @@ class _Part(NamedTuple):
     deviation: float
     table: tuple[Value, int]
 
+    @property
+    def size(self) -> int:
+        """The numbers that it holds until the stage is built."""
+        return len(self.draws.targets) + len(columns_of(self.table[0])) * self.table[1]
+
 
 class _Stager:
-    def __init__(self, world: World, remainder: Remainder, axes: Axes, ledger: Ledger) -> None:
-        self._world, self._remainder, self._ledger = world, remainder, ledger
+    def __init__(
+        self, world: World, remainder: Remainder, axes: Axes, ledger: Ledger, room: int
+    ) -> None:
+        self._world, self._remainder, self._ledger, self._room = world, remainder, ledger, room
         nodes = (node for each in remainder.rounds for node in each)
         self._readers = Counter([*remainder.results, *(s for node in nodes for s in node.reads)])
         self._axes: Axes = {}
@@ -223,13 +241,14 @@ class _Stager:
         return _Part(rows, run, draws, deviation, (table, size))
 
     def _parts(self, run: Callable[[Ints], _Part], n_rows: int) -> list[_Part]:
-        parts, room = [], limits.TRANSITIONS.value - sum(s.matrix.nnz for s in self._stages)
-        stored = 0
+        parts, room = [], self._room - _stored(self._stages)
+        entries = held = 0
         for part in _faultless(run, range(n_rows)):
             parts.append(part)
-            before, stored = stored, stored + len(part.draws.targets)
-            is_due = before <= room / _ESTIMATED_SHARE < stored
-            if stored > room or (is_due and _least_size(run, n_rows) > room):
+            entries += len(part.draws.targets)
+            before, held = held, held + part.size
+            is_due = before <= room / _ESTIMATED_SHARE < held
+            if held > room or (is_due and _least_size(run, n_rows) * held / entries > room):
                 raise TooLarge(limits.TRANSITIONS, "the model")
         return parts
 
@@ -266,6 +285,8 @@ class _Stager:
         space = self._world.space
         if size_of(tuple(self._axes)) > limits.PAIRS.value:
             raise TooLarge(limits.PAIRS, "after its last draw, the model")
+        if _stored(self._stages) + size_of(self._entry) + size_of(tuple(self._axes)) > self._room:
+            raise TooLarge(limits.TRANSITIONS, "the model")
         keys = space.keys([0])
         for size, values in [(1, self._constants), *((a.size, v) for a, v in self._axes.items())]:
             own = space.keys(np.zeros(size, np.int64))

@@ -122,7 +122,7 @@ def _in_doubles(
     if job.method == "linear-program":
         start, job = least_values(problem, job, components.labels), job.auxiliary()
     for round_, discount in enumerate(tuning.VANISHING_DISCOUNTS):
-        discounted = replace(problem.with_rewards(rewards), discount=discount)
+        discounted = replace(problem.with_rewards(rewards), discount=discount, is_relative=True)
         iterate, tolerance, stop = _solve(discounted, start, min(max(size, TINY), 1.0), job)
         # Two rounds use up the digits of a double.
         bias = bias.astype(np.longdouble) if round_ >= 2 and problem.is_flat else bias

@@ -43,6 +43,9 @@ def while_mixing(
 
     When `probing`, it stops at once if the first sweeps gain little beyond the discount.
     """
+    if problem.is_relative:
+        # Relative value iteration (White, 1963) needs no discount, which would distort the bias.
+        problem = replace(problem, discount=1.0)
     if problem.is_flat:
         iteration = _FlatAccelerated(problem, values, tolerance, job)
         iteration.probing = probing
@@ -147,7 +150,8 @@ class _Iteration:
         may_shift = not self.problem.is_absorbing and self.job.iterates is None
         if may_shift:
             middle, discount = (moved.most_change + moved.least_change) / 2, self.problem.discount
-            residual, shift = moved.most_change - middle, middle * discount / (1 - discount)
+            residual = moved.most_change - middle
+            shift = middle * discount / (1 - discount) if discount < 1 else 0.0
         least, most = self.tolerance.between(moved.least_value + shift, moved.most_value + shift)
         if may_shift and most < tuning.ALIKE_TOLERANCES * least:
             most = least

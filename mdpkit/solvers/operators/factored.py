@@ -10,8 +10,9 @@ from typing import Any, cast
 import numpy as np
 
 from mdpkit.core.factored import FactoredTransitions
-from mdpkit.core.products import best_pairs, repays_kernel
+from mdpkit.core.products import best_pairs, repays_kernel, sparse_times
 from mdpkit.core.rows import EPSILON
+from mdpkit.core.stages import csr
 from mdpkit.core.transitions import Transitions
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.solvers import tuning
@@ -32,6 +33,12 @@ class ProductOperator(Operator):
     def mix(self, probabilities: Floats) -> Operator:
         offsets = np.arange(self.n_states + 1, dtype=np.int32)
         return MixedOperator(offsets, self.is_large, self, probabilities)
+
+    def expect_mixed(self, values: Floats, probabilities: Floats) -> Floats:
+        """Return, by state, the mean of `expect` over its pairs with these probabilities."""
+        means = self.expect(values)
+        means *= probabilities
+        return np.add.reduceat(means, self.offsets[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +74,13 @@ class FactoredOperator(TransitionsOperator):
 
     def successors(self, pairs: Mask) -> Mask:
         return self.transitions.successors(pairs)
+
+    def expect_mixed(self, values: Floats, probabilities: Floats) -> Floats:
+        if not isinstance(self.transitions, FactoredTransitions):
+            return super().expect_mixed(values, probabilities)
+        means = self.transitions.expect_afterstates(values)
+        choices = csr(probabilities, self.transitions.afterstates, self.offsets, len(means))
+        return sparse_times(choices, means[None, :, None]).ravel()
 
     def restrict(self, pairs: Ints, offsets: Ints) -> Operator:
         # A method's last policy is restricted to again by each check of the certificate.
@@ -131,7 +145,7 @@ class FactoredOperator(TransitionsOperator):
 class MixedOperator(ProductOperator):
     """The chain in which each state takes the pairs of `actions` with their `probabilities`."""
 
-    actions: Operator
+    actions: ProductOperator
     probabilities: Floats
 
     @property
@@ -143,9 +157,7 @@ class MixedOperator(ProductOperator):
         return self.actions.rounding + 3 * EPSILON * int(np.diff(self.actions.offsets).max())
 
     def expect(self, values: Floats) -> Floats:
-        means = self.actions.expect(values)
-        means *= self.probabilities
-        return np.add.reduceat(means, self.actions.offsets[:-1])
+        return self.actions.expect_mixed(values, self.probabilities)
 
     def highest(self, values: Floats) -> Floats:
         return self.actions.best(self.actions.highest(values))[0]
