@@ -69,7 +69,6 @@ class Evaluation(Tabular, Displayable):
         errors: (n_states,) the proven bound on each value's error.
         iterations: The number of times that the method improved all states.
         method: The names of the methods that ran.
-        bias: (n_states,) under `Average`, the advantage of starting in each state.
         iterates: With `keep_iterates`, the `values` and the `policy` after each iteration.
     """
 
@@ -79,11 +78,17 @@ class Evaluation(Tabular, Displayable):
     iterations: int
     method: str
     build_measures: Callable[[Evaluation], Measures]
-    bias: Floats | None = None
+    build_bias: Callable[[Evaluation], Floats | None]
     iterates: tuple[Iterate, ...] = ()
 
     def __post_init__(self) -> None:
-        freeze(self.values, self.errors, self.bias)
+        freeze(self.values, self.errors)
+
+    @cached_property
+    def bias(self) -> Floats | None:
+        """Under `Average`, the advantage of starting in each state. It is centred on first use."""
+        freeze(bias := self.build_bias(self))
+        return bias
 
     @cached_property
     def error_bound(self) -> float:

@@ -25,9 +25,11 @@ from mdpkit.solvers.cycles.classification import NoLimit
 from mdpkit.solvers.durations import uniformization
 from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.objectives import solve_stationary
+from mdpkit.solvers.objectives.bias import RelativeValues
 from mdpkit.solvers.occupancy import Chain, Mass
 from mdpkit.solvers.operators.base import NeedsFlat
 from mdpkit.solvers.posing import pose, pose_chain
+from mdpkit.solvers.problem import Problem
 
 T = TypeVar("T")
 
@@ -141,6 +143,19 @@ class Occupation:
             return answer(objective.is_average and mdp.objective.target is not None)
         except NeedsFlat:
             return answer(True)
+
+    def centred(self, bias: RelativeValues) -> Floats:
+        """Return the `bias` with a long-run mean of 0."""
+
+        def on(problem: Problem) -> Floats:
+            chain = pose_chain(self.mdp, problem, self.policy)
+            return bias.centred(chain, Job(self.mdp.n_states, tol=self.tol))
+
+        with _reported():
+            try:
+                return on(pose(self.mdp))
+            except NeedsFlat:
+                return on(pose(self.mdp, flatten=True))
 
     def _sums(
         self, amounts: dict[str, Floats], steps: Mass, endless: Mask | None, objective: Objective

@@ -20,6 +20,7 @@ from mdpkit.solvers.certificate.rounding import round_down, round_up
 from mdpkit.solvers.durations import uniformization
 from mdpkit.solvers.job import Job
 from mdpkit.solvers.objectives.answer import Answer
+from mdpkit.solvers.objectives.bias import RelativeValues
 from mdpkit.solvers.objectives.horizon import Plan
 from mdpkit.solvers.problem import Bounds
 
@@ -93,16 +94,29 @@ def _measures(followed: Policy | Solution | None, tol: float, result: Evaluation
     return Occupation(result.mdp, followed or result, tol)
 
 
+def _bias(
+    found: Floats | RelativeValues | None,
+    followed: Policy | Solution | None,
+    tol: float,
+    result: Evaluation,
+) -> Floats | None:
+    if found is None:
+        return None
+    if isinstance(found, RelativeValues):
+        found = Occupation(result.mdp, followed or result, tol).centred(found)
+    timing = uniformization(result.mdp)
+    return _signed(result.mdp, timing.step * found if timing else found)
+
+
 def _fields(
     mdp: MDP, answer: Answer, job: Job, followed: Policy | Solution | None = None
 ) -> dict[str, Any]:
-    step = timing.step if answer.bias is not None and (timing := uniformization(mdp)) else 1.0
     unused = "graph analysis" if job.method == "auto" else job.method
     return {
         "mdp": mdp,
         "values": _signed(mdp, answer.values),
         "errors": answer.errors,
-        "bias": None if answer.bias is None else _signed(mdp, step * answer.bias),
+        "build_bias": partial(_bias, answer.bias, followed, job.tol),
         "build_measures": partial(_measures, followed, job.tol),
         "iterations": job.iterations,
         "method": ", then ".join(job.methods_used) or unused,

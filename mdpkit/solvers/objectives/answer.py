@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mdpkit.core.types import Floats, Ints
+from mdpkit.solvers.objectives.bias import RelativeValues
 from mdpkit.solvers.problem import Bounds
 
 
@@ -12,5 +13,5 @@ class Answer(NamedTuple):
     values: Floats
     errors: Floats
     policy: Ints
-    bias: Floats | None = None
+    bias: Floats | RelativeValues | None = None
     iterates: tuple[Bounds, ...] = ()

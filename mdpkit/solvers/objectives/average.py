@@ -8,7 +8,6 @@ Markov Decision Processes, section 9.1).
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from mdpkit.solvers.graph.ranking import rank_end_components
 from mdpkit.solvers.job import Job, Uncertified, Unproven
 from mdpkit.solvers.methods.iterate import SlowMixing
 from mdpkit.solvers.objectives.answer import Answer
+from mdpkit.solvers.objectives.bias import RelativeValues
 from mdpkit.solvers.operators.base import NeedsFlat
 from mdpkit.solvers.operators.flat import flat
 from mdpkit.solvers.operators.sharded import ShardedChain
@@ -47,7 +47,8 @@ def solve_average(problem: Problem, job: Job) -> Answer:
     idling = reduce(problem, [prob0] if problem.sign < 0 else [], job)
     rest = left_by(idling, problem)
     components = end_components(rest.operator, rest.open_pairs)
-    with job.tightened(1 if _is_closed(rest, components) else 1 / 16):
+    is_closed = _is_closed(rest, components)
+    with job.tightened(1 if is_closed else 1 / 16):
         gains = _gains(rest, components, job)
     for bounds, bias, usable, slack in _policies(rest, components, gains, job):
         bounds = clipped(problem, lift(idling, bounds))
@@ -58,7 +59,8 @@ def solve_average(problem: Problem, job: Job) -> Answer:
         except Rejected:
             continue
         if is_acceptable(problem, bounds.values, errors, job.tol):
-            return Answer(bounds.values, errors, bounds.policy, bias)
+            found = _relative(components, gains) if is_closed and components else bias
+            return Answer(bounds.values, errors, bounds.policy, found)
     flat(problem.operator, "gains that products cannot certify")
     raise Uncertified()
 
@@ -78,7 +80,10 @@ def _with_one_gain(problem: Problem, job: Job) -> Answer:
     except NeedsFlat:
         raise NeedsFlat("a model whose states differ in their optimal gain") from None
     check_gains(problem, gains.bounds, gains.bias, rank_end_components)
-    return Answer(gains.values, gains.errors, gains.policy, _centred(problem, whole, gains, job))
+    # A cluster may be gone by the time that the bias is asked for.
+    is_remote = isinstance(problem.operator, ShardedChain)
+    bias = _centred(problem, whole, gains, job) if is_remote else _relative(whole, gains)
+    return Answer(gains.values, gains.errors, gains.policy, bias)
 
 
 def _gains(problem: Problem, components: EndComponents, job: Job) -> Gains:
@@ -110,7 +115,7 @@ def _policies(
     """
     operator = problem.operator
     if _is_closed(problem, components):
-        bias = _centred(problem, components, gains, job)
+        bias = _relative(components, gains).values
         yield gains.bounds, bias, components.pairs, np.zeros(problem.n_states)
         return
     unpaid = problem.without_rewards()
@@ -183,26 +188,14 @@ def _attained(
     return replace(best, lower=found.lower, policy=policy)
 
 
+def _relative(components: EndComponents, gains: Gains) -> RelativeValues:
+    bias = np.where(components.states, gains.bias, 0).astype(float, copy=False)
+    return RelativeValues(bias, components.states, components.labels)
+
+
 def _centred(problem: Problem, components: EndComponents, gains: Gains, job: Job) -> Floats:
-    """Return the bias, shifted in each component to a long-run mean of 0 under the policy."""
-    if not components:
-        return np.zeros(problem.n_states)
-    bias = gains.bias.astype(float)
-    if job.is_auxiliary:
-        # Only the user's own result shows its bias, and any shift of it solves the equations.
-        return np.where(components.states, bias, 0.0)
-    chain = replace(problem.following(gains.policy).with_rewards(bias.copy()), sign=0)
-    classes = replace(components, operator=chain.operator, pairs=components.states)
-    if not (problem.may_be_multichain or isinstance(problem.operator, ShardedChain)):
-        classes = end_components(chain.operator, components.states)
-    enough = job.tol * max(1, np.abs(bias).max()) / 8
-    job = job.auxiliary("finding the bias", 4 * enough)
-    try:
-        means = optimal_gains(
-            chain, classes, job, lambda found: found.errors.max() <= enough
-        ).bounds
-    except Uncertified as failure:
-        # No proven bound rests on the shift, so the best estimate of it will do.
-        means = cast(Bounds, failure.bounds)
-    shifts = components.highest(np.where(classes.states, means.values, -np.inf))
-    return np.where(components.states, bias - shifts, 0.0)
+    relative = _relative(components, gains)
+    # Only the user's own result shows its bias, and any shift of it solves the equations.
+    if job.is_auxiliary or not components:
+        return relative.values
+    return relative.centred(problem.following(gains.policy), job)
