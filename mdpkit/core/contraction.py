@@ -126,9 +126,9 @@ class Contraction:
     ) -> Floats:
         """Return, over `entry`, the expectation of `values` over `exit`, plus that of an `amount`.
 
-        The end of play is worth `stopped`. If only the `possible` is asked for, all numbers are 0
-        or 1, and no probability is too small to count. The result goes to `out` if that is given.
-        If there is a tail, `values` must be what that has pulled, since others share it.
+        The end of play is worth `stopped`. If only the `possible` is asked for, numbers are rounded
+        up to whole ones, so that no probability is too small to count. The result goes to `out` if
+        that is given. If there is a tail, `values` must be what that has pulled, which is shared.
         """
         out = np.empty(size_of(self.entry)) if out is None else out
         if not self._products:

@@ -18,7 +18,7 @@ from mdpkit.core.products import picked
 from mdpkit.core.stages import STOPPED, Distributions, Stage, csr, deviation_from_one, rounding_of
 from mdpkit.core.transitions import FlatTransitions, Transitions
 from mdpkit.core.types import Csr, Floats, Ints, Mask, freeze
-from mdpkit.core.workers import gather, in_parallel, mark, thread_count
+from mdpkit.core.workers import in_parallel, mark, thread_count
 
 _ENTRIES_AT_ONCE = 4_000_000
 _SAMPLE = 64
@@ -174,12 +174,12 @@ class FactoredTransitions(Transitions):
 
     def entering(self, states: Mask) -> Mask:
         enters = self.expect_afterstates(states, possible=True) > 0
-        return gather(enters, self.afterstates)
+        return picked(enters, self.afterstates)
 
     def highest(self, values: Floats) -> Floats:
         reals = np.asarray(values, float).reshape(self.n_states)
-        parts = [each.highest(gather(reals, states), reals[-1]) for each, states in self.branches]
-        return gather(np.concatenate(parts), self.afterstates)
+        parts = [each.highest(picked(reals, states), reals[-1]) for each, states in self.branches]
+        return picked(np.concatenate(parts), self.afterstates)
 
     def push(self, weights: Floats) -> Floats:
         masses = np.zeros(self.n_states)

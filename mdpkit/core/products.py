@@ -7,8 +7,10 @@ same order. A process turns to numba once it has lost about as much time as load
 import math
 import sys
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
@@ -40,11 +42,11 @@ def repays_kernel(work: int) -> bool:
     return work >= _LEAST_WORK and is_paid_for and can_compile()
 
 
-def picked(values: Floats, indices: Ints) -> Floats:
+def picked(values: NDArray[Any], indices: Ints) -> NDArray[Any]:
     """Return `values[indices]`, for valid 32-bit indices."""
     if indices.dtype != np.int32 or not repays_kernel(len(indices)):
         return gather(values, indices)
-    result = np.empty(len(indices))
+    result = np.empty(len(indices), values.dtype)
     task = partial(run_loop, _picked, True, read_only(values), read_only(indices), result)
     in_parts(task, len(indices), 3 * len(indices))
     return result

@@ -64,7 +64,7 @@ class Product:
             values += stopped * self._stopping[:, None]
         if amount in self.stage.amounts:
             values += self.stage.amounts[amount][:, None]
-        return np.sign(values, out=values) if possible else values
+        return np.ceil(values, out=values) if possible else values
 
     def highest(self, values: Floats, stopped: float) -> Floats:
         return highest_in_rows(self.stage.matrix, self._arranged(values), stopped)
@@ -75,7 +75,7 @@ class Product:
             stopped = float(self._stopping @ masses.sum(axis=(0, 2)))
         masses = self._times(self._transpose, masses)
         if possible:
-            np.sign(masses, out=masses)
+            np.ceil(masses, out=masses)
         return transposed(masses, self.operand, self.after), stopped
 
     def _arranged(self, values: Floats) -> Floats:

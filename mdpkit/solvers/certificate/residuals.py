@@ -79,7 +79,10 @@ def pair_ceilings(problem: Problem, values: Reals, pairs: Ints | None, sign: int
     found, errors = residuals(problem, values, pairs, sign)
     with precision_of(values):
         found += errors
-    if not problem.is_flat and problem.discount == 1 and _is_near_zero(found, errors).any():
+    if problem.is_flat or problem.discount < 1:
+        return found
+    is_open = problem.open_pairs if pairs is None else problem.open_pairs[pairs]
+    if (is_open & _is_near_zero(found, errors)).any():
         found[(found > 0) & _has_no_positive_term(problem, values, pairs, sign)] = 0.0
     return found
 

@@ -1,10 +1,9 @@
 """Attractors: the states from which a set can be reached, or cannot be avoided."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.core.rows import members, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask
 from mdpkit.core.workers import check_time
 from mdpkit.solvers.graph import loops
@@ -45,31 +44,37 @@ def attract(operator: Operator, usable: Mask, needed: Ints) -> Attractor:
 
 def _attract_by_products(operator: Operator, usable: Mask, needed: Ints) -> Attractor:
     """This is `attract` with one product for each level."""
-    firsts = operator.offsets[:-1]
-    front, via, fronts = np.flatnonzero(needed == 0), firsts.copy(), list[Ints]()
-    levels = np.full(operator.n_states, loops.NEVER, np.int32)
+    front, via, fronts = np.flatnonzero(needed == 0), operator.offsets[:-1].copy(), list[Ints]()
+    levels, found = np.full(operator.n_states, loops.NEVER, np.int32), needed == 0
     while len(front):
         check_time()
-        levels[front] = len(fronts)
+        levels[front], found[front] = len(fronts), True
         fronts.append(front)
-        if (found := levels < loops.NEVER).all():
-            entering = usable
+        if found.all():
+            usable &= False
             break
         entering = usable & operator.entering(found)
-        counts = np.add.reduceat(entering, firsts, dtype=np.int32)
-        front = np.flatnonzero((counts >= needed) & ~found)
-        via[front] = _first_of(operator, front, entering)
-    usable &= ~entering
+        usable ^= entering
+        states, counts, firsts = _by_state(operator, entering)
+        needed[states] -= counts
+        is_new = (needed[states] <= 0) & ~found[states]
+        via[front := states[is_new]] = firsts[is_new]
     return Attractor(np.concatenate(fronts), levels, via)
 
 
-def _first_of(operator: Operator, states: Ints, chosen: Mask) -> Ints:
-    """Return each state's first chosen pair. Only few pairs are listed, as a cluster needs."""
-    if sizes_of(operator.offsets, states).sum() > operator.n_states:
-        return operator.first(chosen)[states]
-    pairs = members(operator.offsets, states)
-    pairs = pairs[chosen[pairs]]
-    return pairs.take(pairs.searchsorted(operator.offsets[states]))
+def _by_state(operator: Operator, chosen: Any) -> tuple[Ints, Ints, Ints]:
+    """Return the states that have chosen pairs, how many each has, and the first of those.
+
+    Few pairs are quicker to list, unless they are on a cluster.
+    """
+    if not isinstance(chosen, np.ndarray) or np.count_nonzero(chosen) > operator.n_states:
+        counts = np.add.reduceat(chosen, operator.offsets[:-1], dtype=np.int32)
+        states = np.flatnonzero(counts)
+        return states, counts[states], operator.first(chosen)[states]
+    pairs = np.flatnonzero(chosen).astype(np.int32)
+    states = operator.offsets.searchsorted(pairs, "right") - 1
+    starts = np.flatnonzero(np.diff(states, prepend=-1))
+    return states[starts], np.diff(starts, append=len(pairs)), pairs[starts]
 
 
 def reaching(operator: Operator, targets: Mask, usable: Mask) -> Attractor:
