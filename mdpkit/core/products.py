@@ -28,6 +28,9 @@ _TILE, _LONG_PRODUCT = 400_000, 500_000_000
 
 _CACHE_LINE = 8
 
+_LARGEST_TILE = 20_000
+"""Elements whose places take about as long to list as a whole tensor takes to transpose."""
+
 _LANES = 8
 """Columns that are multiplied in about the time of one."""
 
@@ -65,21 +68,34 @@ def transposed(tensor: Floats, old: Frame, new: Frame) -> Floats:
     if moved.flags.c_contiguous or len(old) < len(new):
         return moved.ravel()
     read, written = _innermost(old), _innermost(new)
+    tile, result = without(read, written) + written, np.empty(moved.size)
     # NumPy is slow only where its innermost loop is short.
-    result = np.empty(moved.size)
     if len(written) == 1 or read == written or not repays_kernel(moved.size):
-        # Threads share the first axis that is long enough to be cut evenly.
-        axis = next((k for k, size in enumerate(moved.shape) if size >= _CACHE_LINE), 0)
-        source, target = (np.moveaxis(t, axis, 0) for t in (moved, result.reshape(moved.shape)))
-        in_parts(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), moved.size)
+        _copy(moved, result.reshape(moved.shape))
         return result
-    tile = without(read, written) + written
+    if size_of(tile) > _LARGEST_TILE:
+        _copy(moved, result.reshape(moved.shape), len(written) - 1)
+        return result
     places = (
         projection(part, frame) for part in (without(new, tile), tile) for frame in (old, new)
     )
     task = partial(run_loop, _transposed, True, read_only(tensor.ravel()), *places, result)
     in_parts(task, moved.size // size_of(tile), moved.size)
     return result
+
+
+def _copy(source: Floats, target: Floats, n_short: int = 0) -> None:
+    """Copy a tensor, for one element of its last `n_short` axes at a time."""
+    # Threads share the first axis that is long enough to be cut evenly.
+    axis = next((k for k, size in enumerate(source.shape) if size >= _CACHE_LINE), 0)
+    source, target = np.moveaxis(source, axis, 0), np.moveaxis(target, axis, 0)
+
+    def copy(first: int, stop: int) -> None:
+        for index in np.ndindex(source.shape[source.ndim - n_short :]):
+            part: Any = (slice(first, stop), ..., *index)
+            np.copyto(target[part], source[part])
+
+    in_parts(copy, len(source), source.size)
 
 
 def _innermost(frame: Frame) -> Frame:

@@ -424,7 +424,8 @@ class FactoredSearch:
         if (reached := positions(seen, columns) >= 0).all():
             return columns
         # A large model is likely to be the last, whose operator the solvers will use.
-        uses = _USES if models[0].size.pairs > _ROUND / 5 else 1
+        is_whole = len(models[0].keys) >= len(seen)
+        uses = _USES if is_whole and models[0].size.pairs > _ROUND / 5 else 1
         operators = [model.operator(columns, uses) for model in models]
         compiled = positions(models[0].keys, columns)
         frontier = np.zeros(len(columns), bool)

@@ -25,7 +25,8 @@ def positions(keys: Keys, wanted: Keys) -> Ints:
         if np.array_equal(keys, wanted):
             return np.arange(first, stop, dtype=np.int32)
         # A table of the whole stretch beats bisection, unless it is mostly gaps or unasked for.
-        if high - low < 32 * len(wanted) and len(keys) < 8 * len(wanted):
+        spread = 8 if (wanted[1:] >= wanted[:-1]).all() else 32
+        if high - low < spread * len(wanted) and len(keys) < 8 * len(wanted):
             table = np.full(high - low + 1, -1, np.int32)
             table[keys - low] = np.arange(first, stop, dtype=np.int32)
             return table.take(wanted - low)

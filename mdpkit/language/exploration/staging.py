@@ -17,7 +17,7 @@ from mdpkit.core.frames import Axis, Frame, project, size_of
 from mdpkit.core.grouping import number_rows, recoded
 from mdpkit.core.rows import offsets_of
 from mdpkit.core.stages import FAULT, Stage, csr, deviation_from_one
-from mdpkit.core.types import Ints
+from mdpkit.core.types import Floats, Ints
 from mdpkit.core.workers import thread_count
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
@@ -40,6 +40,8 @@ WASTE = 2
 """How many times as large as a set of values a product of axes may be, to stand in for it."""
 
 _LARGE_AXIS, _HUGE_AXIS = 10_000, 1_000_000
+
+_LARGE_STAGE = 20_000_000
 
 _ESTIMATED_SHARE = 50
 """A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
@@ -134,6 +136,11 @@ class _Stager:
         self._waste_left = float(_MOST_WASTE)
 
     def staged(self) -> Staged:
+        read = {slot for nodes in self._remainder.rounds for node in nodes for slot in node.reads}
+        # What no stage reads may ride along, even if no single variable that one reads can.
+        for axis in self._entry:
+            if axis.size >= _LARGE_AXIS:
+                self._split(axis, read)
         goes_on = all(self._add_stage(inputs, nodes) for inputs, nodes in self._groups())
         # In the order of the state's items, the elements of the exit may be just the states.
         places = {slot: k for k, slot in enumerate(self._remainder.results)}
@@ -152,20 +159,62 @@ class _Stager:
         return (axis,)
 
     def _groups(self) -> Iterator[tuple[Frame, list[Node]]]:
-        """Yield the axes of each stage, and its nodes: one, and those that need no other axis."""
+        """Yield the axes of each stage, and its nodes.
+
+        A draw that reads no axis needs no stage of its own, if only the next one reads it.
+        """
         for nodes in self._remainder.rounds:
             while nodes:
-                for axis in list(self._axes):
-                    self._split(axis, nodes[0].reads)
-                inputs = tuple(a for a, own in self._axes.items() if nodes[0].reads & own.keys())
-                known = set(self._constants).union(*(self._axes[axis] for axis in inputs))
-                group, nodes = split_off(nodes, known)
+                inputs, group, nodes = self._group([], nodes)
+                if nodes and not inputs:
+                    axes, both, rest = self._group(group, nodes)
+                    reads = Counter(slot for node in both for slot in node.reads)
+                    if all(reads[s] == self._readers[s] for node in group for s in node.writes):
+                        inputs, group, nodes = axes, both, rest
                 yield inputs, group
 
-    def _split(self, axis: Axis, slots: Set[str]) -> None:
+    def _group(self, first: list[Node], nodes: list[Node]) -> tuple[Frame, list[Node], list[Node]]:
+        """Return the axes of a stage with the `first` nodes and the next, all the nodes that need
+        no other axis, and the rest.
+        """
+        reads = nodes[0].reads
+        for axis in list(self._axes):
+            self._split(axis, reads, partial(self._may_waste, axis, [*first, nodes[0]]))
+        inputs = self._axes_of(reads)
+        given = (slot for axis in inputs for slot in self._axes[axis])
+        return inputs, *split_off(first + nodes, [*self._constants, *given])
+
+    def _axes_of(self, slots: Set[str]) -> Frame:
+        return tuple(axis for axis, own in self._axes.items() if slots & own.keys())
+
+    def _may_waste(self, axis: Axis, nodes: list[Node], n_read: int, waste: float) -> bool:
+        """Decide whether a small stage for `nodes` is worth frames that are `waste` times as large.
+
+        Beside many riders, or with few outcomes, one on the whole `axis` soon repays its building.
+        """
+        if axis.size < max(_LARGE_AXIS, _MOST_WASTE * n_read) or waste > self._waste_left:
+            return False
+        if axis.size < _HUGE_AXIS:
+            idle = (waste - 1) * size_of(tuple(self._axes)) / axis.size
+            if idle > _MOST_WASTE or self._entries(nodes) < min(2 * idle * axis.size, _LARGE_STAGE):
+                return False
+        self._waste_left /= waste
+        return True
+
+    def _entries(self, nodes: list[Node]) -> float:
+        """Estimate the entries of a stage for `nodes`, from a few of its rows."""
+        writes = sorted(slot for node in nodes for slot in node.writes)
+        inputs = self._axes_of({slot for node in nodes for slot in node.reads})
+        axes, block = {a: self._axes[a] for a in inputs}, joined(nodes, set(writes)).block
+        run = partial(self._run, block, axes, self._constants, writes)
+        return float(size_of(inputs) * _sampled_lengths(run, size_of(inputs), 20).mean())
+
+    def _split(
+        self, axis: Axis, slots: Set[str], may_waste: Callable[[int, float], bool] | None = None
+    ) -> None:
         """Make `slots` an axis of their own, so that the other slots of `axis` ride along.
 
-        That pays if the axis is nearly their product, or large while `slots` have few values.
+        That is done if the axis is nearly their product, or if it `may_waste` more.
         """
         values = self._axes[axis]
         sides = [[slot for slot in values if (slot in slots) == side] for side in (False, True)]
@@ -173,14 +222,9 @@ class _Stager:
             return
         parts = [distinct_values(tuple(values[slot] for slot in s), axis.size) for s in sides]
         (_, n_others, _), (_, n_read, _) = parts
-        if (waste := n_others * n_read / axis.size) > WASTE:
-            if axis.size < max(_LARGE_AXIS, _MOST_WASTE * n_read) or waste > self._waste_left:
-                return
-            # Beside many riders, a stage on the whole axis soon repays its building.
-            riders = size_of(tuple(self._axes)) // axis.size
-            if axis.size < _HUGE_AXIS and waste * riders > _MOST_WASTE:
-                return
-            self._waste_left /= waste
+        waste = n_others * n_read / axis.size
+        if waste > WASTE and not (may_waste and may_waste(n_read, waste)):
+            return
         del self._axes[axis]
         outputs: Frame = ()
         columns = np.zeros(axis.size, np.int64)
@@ -320,6 +364,10 @@ def _least_size(run: Callable[[Ints], _Part], n_rows: int) -> float:
     """Estimate the entries of a stage from a sample of its rows, less four standard errors."""
     if (count := min(n_rows // _ESTIMATED_SHARE, 2_000)) < 20:
         return 0
-    found = [part.draws.lengths for part in _faultless(run, spread_sample(n_rows, count))]
-    lengths = np.concatenate([*found, np.zeros(count - sum(map(len, found)))])
+    lengths = _sampled_lengths(run, n_rows, count)
     return float(n_rows * (lengths.mean() - 4 * lengths.std() / count**0.5))
+
+
+def _sampled_lengths(run: Callable[[Ints], _Part], n_rows: int, count: int) -> Floats:
+    found = [part.draws.lengths for part in _faultless(run, spread_sample(n_rows, count))]
+    return np.concatenate([*found, np.zeros(count - sum(map(len, found)))])
