@@ -85,8 +85,8 @@ def representatives(keys: Ints, count: int) -> Ints:
 def recoded(codes: Ints, numbers: Ints) -> Ints:
     """Return `numbers[codes]` in 32 bits, by an addition where the numbers are consecutive."""
     if (np.diff(numbers) == 1).all():
-        return codes.astype(np.int32) + int(numbers[0])
-    return numbers.astype(np.int32).take(codes)
+        return np.add(codes, int(numbers[0]), dtype=np.int32, casting="unsafe")
+    return gather(numbers.astype(np.int32), codes)
 
 
 def sums_by(keys: Ints, weights: Floats | None, count: int) -> Any:
@@ -153,6 +153,10 @@ def factorize(keys: Any) -> tuple[Any, Ints]:
             found, positions = np.flatnonzero(present), np.empty(len(present), np.int32)
             positions[found] = np.arange(len(found), dtype=np.int32)
             return found + first, gather(positions, offsets)
+    if 4 * np.count_nonzero(leads := _changes(keys)) < len(keys):
+        # Of a run of equal keys, only the first needs sorting.
+        known, numbers = factorize(keys[starts := np.flatnonzero(leads)])
+        return known, numbers.repeat(np.diff(starts, append=len(keys)))
     groups = group([keys], len(keys))
     return keys[groups.firsts], groups.numbers.astype(np.int32)
 
@@ -175,5 +179,6 @@ def _codes(entries: Any) -> tuple[Any, int]:
 
 
 def _ranks(entries: Any) -> tuple[Any, int]:
-    known, ranks = np.unique(entries, return_inverse=True)
-    return ranks, len(known)
+    if 8 * len(known := distinct(entries)) < len(entries):
+        return known.searchsorted(entries), len(known)
+    return np.unique(entries, return_inverse=True)[1], len(known)

@@ -87,7 +87,8 @@ def _conditional(node: core.Conditional, rows: Rows) -> Value:
     test = evaluate_as(truth, node.test, rows)
     if not isinstance(test, np.ndarray):
         return evaluate(node.then if test else node.otherwise, rows)
-    return _choose(test, node.then, _where_needed(node.otherwise, ~test, rows), rows)
+    otherwise = _where_needed(node.otherwise, ~test, rows)
+    return lists.select(test, _where_needed(node.then, test, rows), otherwise)
 
 
 def _logic(node: core.Logic, rows: Rows) -> Value:
@@ -95,14 +96,25 @@ def _logic(node: core.Logic, rows: Rows) -> Value:
     for operand in node.operands[1:]:
         goes_on = truth(value) if node.operator == "and" else ~truth(value)
         if isinstance(goes_on, np.ndarray):
-            value = _choose(goes_on, operand, value, rows)
+            later = _where_needed(operand, goes_on, rows)
+            if _is_bool(value) and _is_bool(later):
+                value = _connected(node.operator, value, later)
+            else:
+                value = lists.select(goes_on, later, value)
         elif goes_on:
             value = evaluate(operand, rows)
     return value
 
 
-def _choose(mask: Any, node: core.Expression, otherwise: Value, rows: Rows) -> Value:
-    return lists.select(mask, _where_needed(node, mask, rows), otherwise)
+def _is_bool(value: Value) -> bool:
+    return isinstance(value, np.ndarray | np.bool_) and value.dtype == bool
+
+
+def _connected(operator: str, mask: Value, other: Value) -> Value:
+    """Join bools by `and` or `or`. NumPy takes far longer by `where`, or with a scalar."""
+    if isinstance(other, np.ndarray):
+        return mask & other if operator == "and" else mask | other
+    return mask if other == (operator == "and") else other
 
 
 def _where_needed(node: core.Expression, needed: Any, rows: Rows) -> Value:

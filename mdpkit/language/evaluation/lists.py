@@ -80,7 +80,7 @@ def select(mask: Any, then: Value, otherwise: Value) -> Value:
 
 def _comparable(value: Value) -> Value:
     """Names become integers that are below all those in use."""
-    return value.astype(np.int64) if value.dtype.kind == "u" else value
+    return value.view(np.int64) if value.dtype.kind == "u" else value
 
 
 def equal(size: int, left: Value, right: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -16,18 +17,17 @@ from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.faults import EvaluationError
 from mdpkit.language.evaluation.rows import Rows
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.evaluation.values import (
-    take,
-)
+from mdpkit.language.evaluation.values import take
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.expansion import Expander, Faulty
+from mdpkit.language.exploration.folding import Environment, Folder
 from mdpkit.language.exploration.labels import Labels
 from mdpkit.language.exploration.prefixes import Prefix, in_batches
 from mdpkit.language.exploration.scheduling import Remainder, Schedule, schedule
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import KEY
 from mdpkit.language.exploration.terms import Part
-from mdpkit.language.exploration.unrolling import item_slots, unroll
+from mdpkit.language.exploration.unrolling import item_slots, state_items, unroll
 from mdpkit.language.lowering.liveness import reads
 
 LOOPS = -1
@@ -97,11 +97,21 @@ def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Actio
         with suppress(EvaluationError):
             choices = expand(first, world.one_row(), limits.ACTIONS)[0]
     if choices is None or not 0 < choices.size <= _MOST_VARIANTS:
-        yield action, schedule(step)
+        yield _folded(world, action, {}), schedule(step)
         return
     for row in range(choices.size):
         values = {each.slot: take(choices[each.slot], row) for each in first}
         clauses = (core.Clause(slot, core.Literal(action.at, (v,))) for slot, v in values.items())
-        known = {slot: core.Literal(action.at, values[slot]) for slot in step.indices}
+        known: Environment = {slot: core.Literal(action.at, values[slot]) for slot in step.indices}
         variant = action._replace(choices=(*clauses, *action.choices[count:]))
-        yield variant, schedule(unroll(world, variant, dict(known)))
+        yield _folded(world, variant, known), schedule(unroll(world, variant, dict(known)))
+
+
+def _folded(world: World, action: core.Action, known: Environment) -> core.Action:
+    """Return the action with a guard and domains that read only those items that they need."""
+    fold = partial(Folder(world).fold, known=state_items(world, action.at) | known)
+    choices = (
+        core.Clause(slot, fold(domain), test and fold(test))
+        for slot, domain, test in action.choices
+    )
+    return action._replace(choices=tuple(choices), guard=action.guard and fold(action.guard))

@@ -36,6 +36,7 @@ from mdpkit.language.exploration.afterstates import AfterstateExpander
 from mdpkit.language.exploration.amounts import Amounts
 from mdpkit.language.exploration.assembly import assemble
 from mdpkit.language.exploration.factoring import Factored, FactoredSearch, Narrow, Unfit
+from mdpkit.language.exploration.folding import Folder
 from mdpkit.language.exploration.grids import grid_of
 from mdpkit.language.exploration.keysets import positions, union
 from mdpkit.language.exploration.labels import Labels, numeric_arguments, spell_all
@@ -50,6 +51,9 @@ from mdpkit.language.lowering.rewriting import for_objective, hides_goal, is_dur
 from mdpkit.language.program import literal
 
 T = TypeVar("T")
+
+_MANY_STATES = 100_000
+"""With so many states, an expression is evaluated often enough to repay folding its constants."""
 Tests = tuple[core.Expression, ...]
 
 
@@ -347,6 +351,9 @@ def _objective(world: World, objective: core.Objective, keys: Keys, terminal: Ma
     asked = keys < world.space.size if "condition" in objective.arguments else ~terminal
 
     def by_state(node: core.Expression, check: Callable[[Value], Value]) -> Any:
+        if len(keys) > _MANY_STATES:
+            with world.running():
+                node = Folder(world).fold(node, {})
         found = world.over(keys[asked], partial(evaluate_as, check, node))
         values = np.zeros(len(asked), found.dtype)
         values[asked] = found

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mdpkit import limits
+from mdpkit.core.grouping import number_rows
 from mdpkit.core.types import Ints, Mask
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
@@ -21,7 +22,7 @@ from mdpkit.language.evaluation.execute import Ledger
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.rows import ORIGIN, Rows
 from mdpkit.language.evaluation.space import Keys
-from mdpkit.language.evaluation.values import Value, column, take
+from mdpkit.language.evaluation.values import Value, column, columns_of, take
 from mdpkit.language.evaluation.world import World
 from mdpkit.language.exploration.folding import Hoister
 from mdpkit.language.exploration.labels import Labels, spell_all
@@ -128,12 +129,12 @@ class Expander(ABC):
 
 def choose(number: int, action: core.Action, states: Rows) -> Choices | None:
     """Return the choices of arguments that an action allows in some states, if there is any."""
-    guard, by_state = action.guard, Hoister()
+    guard, hoister = action.guard, Hoister()
     arguments = {clause.slot for clause in action.choices}
     asked = reads(*action.shown, *(part for _, *parts in action.choices for part in parts))
     if arguments and asked <= arguments:
-        guard = guard and by_state.hoist(guard, arguments.isdisjoint)
-        pairs, labels = _fixed_choices(number, action, states, by_state.parts)
+        guard = guard and hoister.hoist(guard, lambda slots: not arguments <= slots)
+        pairs, labels = _fixed_choices(number, action, states, hoister.parts)
     else:
         pairs, labels = expand(action.choices, states, limits.ACTIONS, "a state")[0], None
     if guard and pairs.size:
@@ -147,11 +148,11 @@ def choose(number: int, action: core.Action, states: Rows) -> Choices | None:
 
 
 def _fixed_choices(
-    number: int, action: core.Action, states: Rows, by_state: dict[str, core.Expression]
+    number: int, action: core.Action, states: Rows, parts: dict[str, core.Expression]
 ) -> tuple[Rows, Labels]:
     """Return a row for each state and each choice of arguments, which are the same in all.
 
-    The rows also have the slots `by_state`, which are evaluated once for each state.
+    The rows also have a slot for each of the `parts`, which read only some of the arguments.
     """
     try:
         choices, _ = expand(action.choices, states.world.one_row(), limits.ACTIONS, "a state")
@@ -163,10 +164,27 @@ def _fixed_choices(
     budget.current().claim(limits.ACTIONS, choices.size * states.size, "a state")
     shown = tuple(evaluate(each, choices) for each in action.shown)
     labels, codes = Labels(number, shown, choices.size).distinct()
-    states = states.bind({slot: evaluate(value, states) for slot, value in by_state.items()})
-    slots = {c.slot: _tiled(choices[c.slot], choices.size, states.size) for c in action.choices}
-    pairs = states.take(np.repeat(np.arange(states.size), choices.size))
-    return pairs.bind({**slots, _LABEL: np.tile(codes, states.size)}), labels
+    given = {each.slot: choices[each.slot] for each in action.choices}
+    slots = {slot: _shared(part, states, given, choices.size) for slot, part in parts.items()}
+    slots[_LABEL] = np.tile(codes, states.size)
+    return _crossed(states, given, choices.size).bind(slots), labels
+
+
+def _shared(part: core.Expression, states: Rows, choices: dict[str, Value], size: int) -> Value:
+    """Return `part` in the `_crossed` rows. It is evaluated once for the choices that agree."""
+    own = {slot: choices[slot] for slot in sorted(reads(part) & choices.keys())}
+    firsts, numbers = number_rows(columns_of(tuple(own.values())), size)
+    own = {slot: take(value, firsts) for slot, value in own.items()}
+    value = evaluate(part, _crossed(states, own, len(firsts)) if own else states)
+    if isinstance(value, np.ndarray):
+        return value.reshape(states.size, -1).take(numbers, axis=1).ravel()
+    return take(value, np.add.outer(np.arange(states.size) * len(firsts), numbers).ravel())
+
+
+def _crossed(states: Rows, choices: dict[str, Value], size: int) -> Rows:
+    """Return a row for each state with each of `size` choices."""
+    slots = {slot: _tiled(value, size, states.size) for slot, value in choices.items()}
+    return states.take(np.repeat(np.arange(states.size), size)).bind(slots)
 
 
 def _tiled(value: Value, size: int, copies: int) -> Value:

@@ -137,7 +137,8 @@ class Factored:
             remainder, items = self.expander.remainders[branch], list(self.expander.items)
             # With the state's items first and in order, a backup reads the afterstates in sequence.
             entry = sorted(enumerate(remainder.entry), key=lambda e: [*items, e[1]].index(e[1]))
-            axes = number_afterstates(own, dict(entry), self.afterstates, start)
+            read = {slot for nodes in remainder.rounds for node in nodes for slot in node.reads}
+            axes = number_afterstates(own, dict(entry), read, self.afterstates, start)
             room = limits.TRANSITIONS.value - sum(each.size for each in self.branches)
             staged = build_stages(self.world, remainder, axes, self.expander.ledger, room)
             self.branches.append(staged)

@@ -136,11 +136,6 @@ class _Stager:
         self._waste_left = float(_MOST_WASTE)
 
     def staged(self) -> Staged:
-        read = {slot for nodes in self._remainder.rounds for node in nodes for slot in node.reads}
-        # What no stage reads may ride along, even if no single variable that one reads can.
-        for axis in self._entry:
-            if axis.size >= _LARGE_AXIS:
-                self._split(axis, read)
         goes_on = all(self._add_stage(inputs, nodes) for inputs, nodes in self._groups())
         # In the order of the state's items, the elements of the exit may be just the states.
         places = {slot: k for k, slot in enumerate(self._remainder.results)}
@@ -177,10 +172,9 @@ class _Stager:
         """Return the axes of a stage with the `first` nodes and the next, all the nodes that need
         no other axis, and the rest.
         """
-        reads = nodes[0].reads
         for axis in list(self._axes):
-            self._split(axis, reads, partial(self._may_waste, axis, [*first, nodes[0]]))
-        inputs = self._axes_of(reads)
+            self._split(axis, [*first, nodes[0]])
+        inputs = self._axes_of(nodes[0].reads)
         given = (slot for axis in inputs for slot in self._axes[axis])
         return inputs, *split_off(first + nodes, [*self._constants, *given])
 
@@ -209,13 +203,12 @@ class _Stager:
         run = partial(self._run, block, axes, self._constants, writes)
         return float(size_of(inputs) * _sampled_lengths(run, size_of(inputs), 20).mean())
 
-    def _split(
-        self, axis: Axis, slots: Set[str], may_waste: Callable[[int, float], bool] | None = None
-    ) -> None:
-        """Make `slots` an axis of their own, so that the other slots of `axis` ride along.
+    def _split(self, axis: Axis, nodes: list[Node]) -> None:
+        """Give what `nodes` read an axis of its own, so that the other slots of `axis` ride along.
 
-        That is done if the axis is nearly their product, or if it `may_waste` more.
+        That is done if the axis is nearly their product, or if it `_may_waste` more.
         """
+        slots = nodes[-1].reads
         values = self._axes[axis]
         sides = [[slot for slot in values if (slot in slots) == side] for side in (False, True)]
         if not all(sides):
@@ -223,7 +216,7 @@ class _Stager:
         parts = [distinct_values(tuple(values[slot] for slot in s), axis.size) for s in sides]
         (_, n_others, _), (_, n_read, _) = parts
         waste = n_others * n_read / axis.size
-        if waste > WASTE and not (may_waste and may_waste(n_read, waste)):
+        if waste > WASTE and not self._may_waste(axis, nodes, n_read, waste):
             return
         del self._axes[axis]
         outputs: Frame = ()

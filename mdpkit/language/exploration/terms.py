@@ -5,7 +5,8 @@ A term is a table in which the pairs of a state find their entries side by side.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,8 +43,11 @@ class Coded(NamedTuple):
     def joined(cls, parts: Sequence[Coded]) -> Coded:
         """Return the rows of all the `parts`, one after another."""
         table, size, recodes = unify_values([part[:2] for part in parts])
-        codes = map(recoded, (part.codes for part in parts), recodes)
-        return cls(table, size, np.concatenate([c.astype(np.min_scalar_type(size)) for c in codes]))
+        codes = np.empty(sum(len(part.codes) for part in parts), np.min_scalar_type(size))
+        ends = np.cumsum([len(part.codes) for part in parts])
+        for part, recode, own in zip(parts, recodes, np.split(codes, ends[:-1]), strict=True):
+            own[:] = recoded(part.codes, recode)
+        return cls(table, size, codes)
 
 
 class Contribution(NamedTuple):
@@ -79,53 +83,113 @@ Placed: TypeAlias = Sequence[tuple[Part, Ints]]
 """Parts, each with the places of its states' first pairs in an array by pair."""
 
 
-def number_afterstates(placed: Placed, entry: dict[int, str], out: Ints, start: int) -> Axes:
+def number_afterstates(
+    placed: Placed, entry: dict[int, str], read: Set[str], out: Ints, start: int
+) -> Axes:
     """Return axes for the afterstates of a branch, and write `start` plus their elements to `out`.
 
-    Each slot of the `entry` gets an axis, in that order, if that wastes little. Else all share one.
+    Each slot of the `entry` gets an axis, in that order, if that wastes little. Else the slots that
+    are `read` by stages are numbered apart from those that ride along, or else all share one axis.
     `out` must hold zeros for these pairs.
     """
-    coded = [{k: c for term in part.terms for k, c in term.slots.items()} for part, _ in placed]
-    tables = {k: unify_values([each[k][:2] for each in coded]) for k in entry}
-    axes = {k: Axis(size) for k, (_, size, _) in tables.items()}
-    counts = np.concatenate([part.counts for part, _ in placed])
-    size, places = int(counts.sum()), np.concatenate([each for _, each in placed])
-    pairs = slice(None) if size == len(out) else windows(places, counts)
+    slots = _Slots(placed, entry, out)
+    groups = [[k for k in entry if (entry[k] in read) == side] for side in (True, False)]
+    if not (found := slots.in_product(list(entry))):
+        if all(groups):
+            found = _paired(*(slots.numbered(group) for group in sorted(groups, key=slots.place)))
+        else:
+            found = slots.on_one_axis(list(entry))
+    axes, elements = found
+    if start or elements.base is not out:
+        out[slots.pairs] = elements + start
+    return axes
 
-    def elements_in(frame: Frame) -> Ints:
-        strides = strides_of(frame)
-        if frame is not frames[0]:
-            out[pairs] = 0
-        for number, (part, own_places) in enumerate(placed):
+
+_Numbered: TypeAlias = tuple[Axes, Ints]
+"""Axes, and each pair's element of their product."""
+
+
+class _Slots:
+    """The slots of a branch's afterstates, by their place in its entry. `out` serves as scratch."""
+
+    def __init__(self, placed: Placed, entry: dict[int, str], out: Ints) -> None:
+        self._placed, self._entry, self._out = placed, entry, out
+        coded = [{k: c for t in part.terms for k, c in t.slots.items()} for part, _ in placed]
+        self._tables = {k: unify_values([each[k][:2] for each in coded]) for k in entry}
+        self._axes = {k: Axis(size) for k, (_, size, _) in self._tables.items()}
+        counts = np.concatenate([part.counts for part, _ in placed])
+        self._size, places = int(counts.sum()), np.concatenate([each for _, each in placed])
+        self.pairs = slice(None) if self._size == len(out) else windows(places, counts)
+        self._held: Frame = ()
+
+    def place(self, slots: Sequence[int]) -> int:
+        return list(self._entry).index(slots[0])
+
+    def numbered(self, slots: Sequence[int]) -> _Numbered:
+        axes, elements = self.in_product(slots) or self.on_one_axis(slots)
+        return axes, elements.copy() if elements.base is self._out else elements
+
+    def in_product(self, slots: Sequence[int]) -> _Numbered | None:
+        """Give each slot an axis of its own, if the pairs nearly fill their product."""
+        frame = tuple(self._axes[k] for k in slots)
+        if size_of(frame) > min(WASTE * self._size, 2**31 - 1):
+            return None
+        if not _nearly_fill(elements := self._elements_in(frame), size_of(frame)):
+            return None
+        return {self._axes[k]: {self._entry[k]: self._tables[k][0]} for k in slots}, elements
+
+    def on_one_axis(self, slots: Sequence[int]) -> _Numbered:
+        *frames, last = _narrow_frames(self._axes[k] for k in slots)
+        columns = [*(self._elements_in(frame).copy() for frame in frames), self._elements_in(last)]
+        if frames:
+            firsts, numbers = number_rows(columns, self._size)
+            columns = [elements.take(firsts) for elements in columns]
+        else:
+            columns[0], numbers = factorize(columns[0])
+        values = {self._axes[k]: {self._entry[k]: self._tables[k][0]} for k in slots}
+        return _joined(values, zip([*frames, last], columns, strict=True)), numbers
+
+    def _elements_in(self, frame: Frame) -> Ints:
+        if frame != self._held:
+            if self._held:
+                self._out[self.pairs] = 0
+            self._add_digits(strides_of(frame))
+            self._held = frame
+        return self._out[self.pairs]
+
+    def _add_digits(self, strides: dict[Axis, int]) -> None:
+        for number, (part, places) in enumerate(self._placed):
             for starts, _, slots in part.terms:
-                if own := [k for k in slots if axes[k] in strides]:
-                    digits = (
-                        recoded(slots[k].codes, tables[k][2][number]) * strides[axes[k]]
-                        for k in own
-                    )
-                    add_term(out, own_places, part.counts, reduce(np.add, digits), starts)
-        return out[pairs]
+                digits = [
+                    recoded(coded.codes, self._tables[k][2][number] * strides[self._axes[k]])
+                    for k, coded in slots.items()
+                    if self._axes[k] in strides
+                ]
+                if digits:
+                    add_term(self._out, places, part.counts, reduce(operator.iadd, digits), starts)
 
-    frames = list(_narrow_frames(axes.values()))
-    columns = [elements_in(frame).copy() for frame in frames[:-1]] + [elements_in(frames[-1])]
-    if len(frames) > 1:
-        firsts, numbers = number_rows(columns, size)
-        columns = [elements.take(firsts) for elements in columns]
-    elif _nearly_fill(columns[0], size_of(frames[0])):
-        if start:
-            out[pairs] += start
-        return {axes[k]: {slot: tables[k][0]} for k, slot in entry.items()}
-    else:
-        columns[0], numbers = factorize(columns[0])
-    codes = {
-        axis: project(elements, frame, (axis,))
-        for frame, elements in zip(frames, columns, strict=True)
-        for axis in frame
-    }
-    values = {slot: take(tables[k][0], codes[axes[k]]) for k, slot in entry.items()}
-    numbers += start
-    out[pairs] = numbers
-    return {Axis(len(columns[0])): values}
+
+def _paired(first: _Numbered, second: _Numbered) -> _Numbered:
+    """Return the axes of both, if the pairs nearly fill their product, and else a single one."""
+    axes = first[0] | second[0]
+    size = size_of(frame := tuple(axes))
+    elements: Any = first[1].astype(np.int32 if size < 2**31 else np.int64, copy=False)
+    elements *= size_of(tuple(second[0]))
+    elements += second[1]
+    if size < 2**31 and _nearly_fill(elements, size):
+        return axes, elements
+    used, numbers = factorize(elements)
+    return _joined(axes, [(frame, used)]), numbers
+
+
+def _joined(axes: Axes, columns: Iterable[tuple[Frame, Ints]]) -> Axes:
+    """Return one axis with the slots of all. Each column has its elements of some of the `axes`."""
+    values: dict[str, Value] = {}
+    for frame, elements in columns:
+        for axis in frame:
+            codes = project(elements, frame, (axis,))
+            values |= {slot: take(value, codes) for slot, value in axes[axis].items()}
+    return {Axis(len(elements)): values}
 
 
 def _narrow_frames(axes: Iterable[Axis]) -> Iterator[Frame]:

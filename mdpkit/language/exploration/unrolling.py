@@ -72,11 +72,20 @@ def item_slots(world: World) -> dict[str, tuple[EncodedVariable, int]]:
     }
 
 
+def state_items(world: World, at: Place) -> Environment:
+    """Return each variable as the slot of its item, or as a list of those."""
+    items, found = item_slots(world), Environment()
+    for name, variable in world.space.variables.items():
+        own = [core.Slot(at, slot) for slot, (each, _) in items.items() if each is variable]
+        found[name] = own[0] if variable.count is None else list_of(at, own)
+    return found
+
+
 class _Unroller:
     """`_values` gives each slot of the program as a constant, a new slot or a list of those."""
 
     def __init__(self, world: World) -> None:
-        self._space = world.space
+        self._world, self._space = world, world.space
         self._items = item_slots(world)
         self._folder = Folder(world)
         self._values: Environment = {}
@@ -90,9 +99,7 @@ class _Unroller:
 
     def unroll(self, action: core.Action, known: Environment) -> Unrolled:
         at, variables = action.step.at, self._space.variables
-        for name, variable in variables.items():
-            own = [core.Slot(at, s) for s, (v, _) in self._items.items() if v is variable]
-            self._values[name] = own[0] if variable.count is None else list_of(at, own)
+        self._values = state_items(self._world, at)
         arguments = {self._new_slot(at).name: clause.slot for clause in action.choices}
         self._values |= {own: core.Slot(at, slot) for slot, own in arguments.items()} | known
         for slot, (_, domain, _) in zip(arguments, action.choices, strict=True):
