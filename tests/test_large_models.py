@@ -109,6 +109,21 @@ def test_an_average_whose_states_differ_in_gain():
     np.testing.assert_allclose(shares, small.stationary(), atol=1e-6)
 
 
+def test_loops_that_tie_in_gain_have_a_bias_each():
+    mdp = mdpkit.loads("""var side: 0..1; var level[3]: 0..15
+        action go(n: 0..1) {
+            reward (level[0] - 7.5) * (1 + side) - n
+            for i in 0..2 { level[i] ~ binomial(15, 0.25 + level[i] / 30) }
+        }
+        maximize average""")
+    solution = mdpkit.solve(mdp)
+    sides, levels = (mdp.names.variable(name).codes for name in ("side", "level"))
+    # The mean level closes half of its distance to 7.5 in each step.
+    expected = 2 * (levels[:, 0] - 7.5) * (1 + sides)
+    assert not mdp.operator.is_flat
+    np.testing.assert_allclose(solution.bias, expected, atol=1e-4, rtol=0)
+
+
 def test_a_probability_where_play_can_go_on_for_ever():
     text = ENDING.replace("level[0] > 12", "level[0] > 12 or level[0] == 2")
     text = text.replace(

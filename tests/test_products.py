@@ -47,7 +47,9 @@ def test_scipy_multiplies_if_the_vector_kernel_does_not_compile(rng, monkeypatch
     np.testing.assert_array_equal(products.sparse_times(matrix, dense[None])[0], matrix @ dense)
 
 
-def test_transpositions(rng):
+@pytest.mark.parametrize("largest_tile", [0, 20_000])
+def test_transpositions(rng, monkeypatch, largest_tile):
+    monkeypatch.setattr(products, "_LARGEST_TILE", largest_tile)
     for _ in range(50):
         old = tuple(Axis(size) for size in rng.integers(1, 6, rng.integers(1, 8)).tolist())
         new = tuple(old[k] for k in rng.permutation(len(old)))

@@ -151,6 +151,17 @@ def test_generated_programs_are_the_same_in_both_forms(program, form):
         # An argument whose fault lies only in states that cannot be reached.
         """var x: 0..5 = 0
         action go(n: 1..x + 1) { reward 1 / (5 - n); x ~ uniform(0..min(n, 2)) }""",
+        # A guard whose parts read only some of the arguments, and items that one of them chooses.
+        """var q[3]: 0..2
+        action go(i: 0..2, n: 0..2, m: [1, 0]) when (
+            q[i] >= n and [q[0], m] != [1, 1] and n // (m + q[1] + 1) < 2
+        ) {
+            k ~ binomial(n, 0.3); q[i] -= k; q[2] = max(q[2], m)
+        }
+        action wait { q[1] ~ uniform(0..2) }""",
+        # Variables that ride along, and fill only a simplex.
+        """var a: 0..6 = 0; var b: 0..6 = 0; var c: 0..6 = 0; var rain: 0..3 = 0
+        action go(n: 0..6 - a - b) { c = b; b = a; a = n; rain ~ binomial(3, (1 + rain) / 5) }""",
         # Afterstates that would not fit in one integer.
         """var x[40]: 0..2 = 0; var k: 0..2 = 0
         action go(n: 0..2) { x = [(n + k + i) % 3 for i in 0..39]; k ~ uniform(0..2) }""",

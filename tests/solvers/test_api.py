@@ -125,6 +125,15 @@ def test_the_bias_is_the_policys_own():
     assert solution.bias == pytest.approx([float(h) for h in exact], abs=1e-7)
 
 
+def test_a_bias_is_centred_in_each_loop_also_after_pickling():
+    rows = "a go -> b reward 4; b go -> a; c go -> d; d go -> e reward 9; e go -> c"
+    solution = mdpkit.solve(mdpkit.loads(f"table {{ {rows} }}; maximize average"))
+    copy = pickle.loads(pickle.dumps(solution))
+    assert copy.bias == pytest.approx([1, -1, 0, 3, -3], abs=1e-6)
+    with pytest.raises(ValueError, match="read-only"):
+        copy.bias[0] = 1
+
+
 def test_a_horizon_keeps_no_stages_until_asked():
     mdp = garnet(2000, actions=3, branches=2).mdp(Horizon(2000))
     mdpkit.solve(mdp.with_objective(Horizon(1)))

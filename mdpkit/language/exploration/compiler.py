@@ -51,10 +51,10 @@ from mdpkit.language.lowering.rewriting import for_objective, hides_goal, is_dur
 from mdpkit.language.program import literal
 
 T = TypeVar("T")
+Tests = tuple[core.Expression, ...]
 
 _MANY_STATES = 100_000
 """With so many states, an expression is evaluated often enough to repay folding its constants."""
-Tests = tuple[core.Expression, ...]
 
 
 class Compiled(NamedTuple):

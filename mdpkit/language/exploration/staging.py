@@ -40,14 +40,16 @@ WASTE = 2
 """How many times as large as a set of values a product of axes may be, to stand in for it."""
 
 _LARGE_AXIS, _HUGE_AXIS = 10_000, 1_000_000
+"""The sizes of an axis from which a wasteful split is weighed, and from which it is always made."""
 
 _LARGE_STAGE = 20_000_000
+"""Entries that take longer to build than a wasteful split costs in the solve."""
+
+_MOST_WASTE = 64
+"""`WASTE` for all splits of large axes together. Fusion keeps such frames from being filled."""
 
 _ESTIMATED_SHARE = 50
 """A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
-
-_MOST_WASTE = 64
-"""The same, for all splits of large axes together. Fusion keeps such frames from being filled."""
 
 Axes = dict[Axis, dict[str, Value]]
 """The slots of each axis, with a row for each of its codes."""
