@@ -82,6 +82,21 @@ class Stage:
         matrix = csr(data, gather(columns, indices), indptr, size_of(outputs) + 1)
         return replace(self, outputs=outputs, matrix=matrix)
 
+    def copied(self, inputs: Frame, rows: Ints, riders: Frame, codes: Ints) -> Stage:
+        """Return a stage with the given one of its `rows` for each element of `inputs`.
+
+        The outputs begin with `riders`, of which each element keeps the one that `codes` gives.
+        """
+        chosen, stop = self.matrix[rows], size_of(riders) * self.n_outputs
+        columns = (codes * self.n_outputs).astype(np.int32).repeat(np.diff(chosen.indptr))
+        columns += chosen.indices
+        if self.can_stop:
+            columns[chosen.indices == self.n_outputs] = stop
+        amounts = {name: by_row.take(rows) for name, by_row in self.amounts.items()}
+        earned = None if self.earned is None else self.earned[members(self.matrix.indptr, rows)]
+        matrix = csr(chosen.data, columns, chosen.indptr, stop + 1)
+        return Stage(inputs, riders + self.outputs, matrix, self.rounding, amounts, earned)
+
     @cached_property
     def longest_row(self) -> int:
         return int(np.diff(self.matrix.indptr).max())

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from mdpkit.core.factored import FactoredTransitions
-from mdpkit.language.exploration import compiler, pieces, prefixes
+from mdpkit.language.exploration import compiler, pieces, prefixes, staging
 
 
 @contextmanager
@@ -20,11 +20,13 @@ def factored():
 
 @contextmanager
 def layered():
-    """Factored, with each layer of a prefix run by itself, as in a model with many actions."""
+    """Factored as a large model is: prefixes run by layers, and stages by classes of rows."""
     with factored(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(prefixes, "_MANY_CHOICES", 0)
         patch.setattr(prefixes, "_SHARED", 0)
         patch.setattr(prefixes, "_FEW_CLASSES", math.inf)
+        patch.setattr(staging, "_LARGE_AXIS", 0)
+        patch.setattr(staging, "_SHARED", 0)
         yield
 
 

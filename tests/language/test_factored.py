@@ -16,7 +16,7 @@ from mdpkit.cli import main
 from mdpkit.core import conditioning, support, tensors
 from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
-from mdpkit.language.exploration import terms
+from mdpkit.language.exploration import staging, terms
 from mdpkit.language.review import review
 from tests.benchmarks import by_hand, texts
 from tests.language import forms
@@ -348,6 +348,30 @@ def test_an_argument_that_chooses_an_item_ties_no_others_to_it():
     mdp = compiled("""var q[4]: 0..19
         action serve(j: 0..3) { q[j] ~ binomial(q[j], 0.7) }""")
     assert mdp.operator.stored_size == 4 * 20 * 21 // 2
+
+
+def test_choices_that_the_guard_rules_out_do_not_count_as_variants():
+    mdp = compiled("""var q[9]: 0..2
+        action serve(i: 0..8, j: 0..8) when j == i + 1 {
+            q[i] ~ uniform(0..2); q[j] ~ uniform(0..2)
+        }""")
+    assert mdp.operator.stored_size <= 8 * 9
+    assert mdp.n_pairs == 8 * 3**9
+
+
+def test_a_draw_is_made_once_for_each_value_of_the_part_that_it_meets(monkeypatch):
+    text = """var staff[3]: 0..9
+        action go {
+            for i in 0..2 { staff[i] ~ binomial(9, (1 + staff[i]) / 11) }
+            calls ~ uniform(0..29); cost sqrt(max(calls - sum(staff), 0))
+        }"""
+    monkeypatch.setattr(staging, "_LARGE_AXIS", 0)
+    (flat, factored), sizes, sqrt = both(text), [], np.sqrt
+    assert factored.rewards == pytest.approx(flat.rewards, abs=1e-12)
+    monkeypatch.setattr(np, "sqrt", lambda value: sizes.append(value.size) or sqrt(value))
+    with forms.factored():
+        mdpkit.loads(text + "; maximize average")
+    assert sizes[-1] == 28 * 30
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])

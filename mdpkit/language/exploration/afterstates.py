@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Set
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -33,8 +33,8 @@ from mdpkit.language.lowering.liveness import reads
 LOOPS = -1
 """The branch of the free steps of terminal states."""
 
-_MOST_VARIANTS = 64
-"""Choices of an action's first arguments that are compiled one by one."""
+_MOST_VARIANTS, _MOST_TRIED = 64, 4096
+"""Choices of an action's first arguments that are compiled one by one, and tried on its guard."""
 
 
 class AfterstateExpander(Expander):
@@ -92,19 +92,41 @@ def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Actio
     """
     step = unroll(world, action, {})
     count = max((k + 1 for k, c in enumerate(action.choices) if c.slot in step.indices), default=0)
-    first, choices = action.choices[:count], None
-    if first and reads(*(e for _, *own in first for e in own)) <= {each.slot for each in first}:
-        with suppress(EvaluationError):
-            choices = expand(first, world.one_row(), limits.ACTIONS)[0]
-    if choices is None or not 0 < choices.size <= _MOST_VARIANTS:
+    variants = list(islice(_variants(world, action, count, step.indices), _MOST_VARIANTS + 1))
+    if not 0 < len(variants) <= _MOST_VARIANTS:
         yield _folded(world, action, {}), schedule(step)
         return
-    for row in range(choices.size):
+    for variant, known in variants:
+        yield variant, schedule(unroll(world, variant, known))
+
+
+def _variants(
+    world: World, action: core.Action, count: int, indices: Set[str]
+) -> Iterator[tuple[core.Action, Environment]]:
+    """Yield the action with its `indices` for each choice of its first `count` arguments.
+
+    There is none if the choices depend on the state. One that the guard rules out is left out.
+    """
+    first, rest = action.choices[:count], action.choices[count:]
+    if not first or not reads(*(e for _, *own in first for e in own)) <= {c.slot for c in first}:
+        return
+    try:
+        choices = expand(first, world.one_row(), limits.ACTIONS)[0]
+    except EvaluationError:
+        return
+    for row in range(choices.size if choices.size <= _MOST_TRIED else 0):
         values = {each.slot: take(choices[each.slot], row) for each in first}
         clauses = (core.Clause(slot, core.Literal(action.at, (v,))) for slot, v in values.items())
-        known: Environment = {slot: core.Literal(action.at, values[slot]) for slot in step.indices}
-        variant = action._replace(choices=(*clauses, *action.choices[count:]))
-        yield _folded(world, variant, known), schedule(unroll(world, variant, dict(known)))
+        known: Environment = {slot: core.Literal(action.at, values[slot]) for slot in indices}
+        variant = _folded(world, action._replace(choices=(*clauses, *rest)), known)
+        if not _is_ruled_out(world, variant):
+            yield variant, known
+
+
+def _is_ruled_out(world: World, action: core.Action) -> bool:
+    """Whether the guard is false in every state, and no domain before it can have a fault."""
+    are_constant = all(isinstance(c.domain, core.Literal) and not c.test for c in action.choices)
+    return bool(are_constant and action.guard and Folder(world).truth(action.guard) is False)
 
 
 def _folded(world: World, action: core.Action, known: Environment) -> core.Action:

@@ -48,7 +48,8 @@ class Schedule(NamedTuple):
 
 def schedule(step: Unrolled) -> Schedule:
     """Run what draws nothing as early as it can, and each draw only once it is needed."""
-    prefix, *rounds = _Scheduler(step._replace(nodes=_with_afterstates(step))).rounds()
+    scheduler = _Scheduler(step._replace(nodes=_with_afterstates(step)))
+    prefix, *rounds = _narrowed(list(scheduler.rounds()), step.results)
     nodes = [node for each in rounds for node in each]
     numbers: dict[str, int] = {}
     identity = signature(([node.block for node in nodes], step.results), numbers)
@@ -118,17 +119,38 @@ def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
 
 
 def _with_afterstates(step: Unrolled) -> list[Node]:
-    """Return the nodes, with one more for each part of an expression that makes a good afterstate.
-
-    Such a part reads nothing that is drawn, and takes the place of two or more live slots.
-    """
+    """Return the nodes, with one more for each part of an expression that is a good afterstate."""
     certain = [node for node in step.nodes if not is_random(node)]
     early = split_off(certain, [*step.items, *step.arguments])[0]
     known = {*step.items, *step.arguments}.union(*(node.writes for node in early))
-    late = [node for node in step.nodes if is_random(node) or not node.reads <= known]
-    trial, hoister = Hoister(), Hoister("#afterstate")
-    rest = _hoisting(late, trial, lambda slots: len(slots) > 1 and slots <= known)
-    live = set(step.results).union(*(n.reads for n in rest if not n.writes & trial.parts.keys()))
+    return _with_parts(step.nodes, known, set(step.results), Hoister("#afterstate"))
+
+
+def _narrowed(rounds: list[list[Node]], results: Iterable[str]) -> list[list[Node]]:
+    """Move into the round before it what lets a round's draw be made for fewer slots."""
+    live = set(results)
+    for number in range(len(rounds) - 1, 1, -1):
+        nodes = rounds[number]
+        inputs = set[str]().union(*(n.reads for n in nodes)).difference(*(n.writes for n in nodes))
+        if not contains(nodes[0].block, core.Stop):
+            nodes = _with_parts(nodes, inputs, live, hoister := Hoister(f"#input{number}."))
+            rounds[number - 1] += [node for node in nodes if node.writes & hoister.parts.keys()]
+            rounds[number] = [node for node in nodes if not node.writes & hoister.parts.keys()]
+        live.update(*(node.reads for node in rounds[number]))
+    return rounds
+
+
+def _with_parts(
+    nodes: Sequence[Node], known: Set[str], live: Set[str], hoister: Hoister
+) -> list[Node]:
+    """Return the nodes, with one more for each part of an expression that is best computed first.
+
+    Such a part reads only `known` slots, and takes the place of two or more. Those that are `live`
+    after the nodes do not count.
+    """
+    late = [node for node in nodes if is_random(node) or not node.reads <= known]
+    rest = _hoisting(late, trial := Hoister(), lambda slots: len(slots) > 1 and slots <= known)
+    live = set(live).union(*(n.reads for n in rest if not n.writes & trial.parts.keys()))
 
     def is_worth(slots: Set[str]) -> bool:
         return slots <= known and len(slots - live) > 1
@@ -136,9 +158,17 @@ def _with_afterstates(step: Unrolled) -> list[Node]:
     is_late = set(map(id, late)).__contains__
     return [
         each
-        for node in step.nodes
+        for node in nodes
         for each in (_hoisting([node], hoister, is_worth) if is_late(id(node)) else [node])
     ]
+
+
+def inputs_of(nodes: Sequence[Node], known: Set[str]) -> list[core.Expression]:
+    """Return expressions of the `known` slots, which tell all that the nodes read of those."""
+    rest = list(_hoisting(nodes, hoister := Hoister(), known.__ge__))
+    read = set[str]().union(*(n.reads for n in rest if not n.writes & hoister.parts.keys()))
+    at = nodes[0].block[0].at
+    return [*hoister.parts.values(), *(core.Slot(at, slot) for slot in sorted(read & known))]
 
 
 def is_random(node: Node) -> bool:

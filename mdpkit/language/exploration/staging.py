@@ -7,28 +7,36 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from mdpkit import limits
 from mdpkit.core.frames import Axis, Frame, project, size_of
-from mdpkit.core.grouping import number_rows, recoded
-from mdpkit.core.rows import offsets_of
+from mdpkit.core.grouping import factorize, number_rows, recoded
+from mdpkit.core.rows import offsets_of, sizes_of
 from mdpkit.core.stages import FAULT, Stage, csr, deviation_from_one
 from mdpkit.core.types import Floats, Ints
 from mdpkit.core.workers import thread_count
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
 from mdpkit.language.evaluation.budget import TooLarge
+from mdpkit.language.evaluation.evaluate import evaluate
 from mdpkit.language.evaluation.execute import Execution, Ledger
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.rows import Rows
 from mdpkit.language.evaluation.space import Keys
 from mdpkit.language.evaluation.values import Value, column, columns_of, concatenate, take
 from mdpkit.language.evaluation.world import World
-from mdpkit.language.exploration.scheduling import Remainder, is_random, joined, split_off
+from mdpkit.language.exploration.scheduling import (
+    Remainder,
+    inputs_of,
+    is_random,
+    joined,
+    split_off,
+)
 from mdpkit.language.exploration.sizes import spread_sample
 from mdpkit.language.exploration.steps import Draws, merged_draws
 from mdpkit.language.exploration.unrolling import Node, item_slots
@@ -48,11 +56,18 @@ _LARGE_STAGE = 20_000_000
 _MOST_WASTE = 64
 """`WASTE` for all splits of large axes together. Fusion keeps such frames from being filled."""
 
+_SHARED = 3
+"""A stage runs once for the rows that agree on what it reads, if so many do on average."""
+
 _ESTIMATED_SHARE = 50
 """A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
 
 Axes = dict[Axis, dict[str, Value]]
 """The slots of each axis, with a row for each of its codes."""
+
+
+_Built: TypeAlias = tuple[Stage, Axes | None, Callable[[Ints], object]]
+"""A stage, the slots of its outputs if any outcome goes on, and what runs its rows again."""
 
 
 class Staged(NamedTuple):
@@ -249,28 +264,71 @@ class _Stager:
         given = [slot for values in axes.values() for slot in values]
         slots = given + [slot for node in nodes for slot in sorted(node.writes)]
         live = [slot for slot in slots if self._readers[slot]]
-        block = joined(nodes, set(live), live).block
+        is_passing = live == given and not any(map(is_random, nodes))
+        return self._append(
+            *(self._by_classes(axes, nodes, live) or self._built(axes, nodes, live, is_passing))
+        )
+
+    def _append(self, stage: Stage, outputs: Axes | None, rerun: Callable[[Ints], object]) -> bool:
+        self._stages.append(stage)
+        self._reruns[stage] = rerun
+        for axis, values in (outputs or {}).items():
+            self._add(axis, values)
+        return outputs is not None
+
+    def _built(
+        self, axes: Axes, nodes: Sequence[Node], live: list[str], is_passing: bool = False
+    ) -> _Built:
+        """Run `nodes` on each row. If they only earn or check, `is_passing` keeps the axes."""
+        block, inputs = joined(nodes, set(live), live).block, tuple(axes)
         run = partial(self._run, block, axes, dict(self._constants), live)
         parts = self._parts(run, size_of(inputs))
-        tables = [part.table for part in parts if part.table[1]]
-        if tables and live == given and not any(map(is_random, nodes)):
-            # It only earns or checks, so its outputs are its inputs.
-            self._axes |= axes
-            outputs, recodes = inputs, [p.rows.take(p.draws.targets.argsort()) for p in parts]
+        if not (tables := [part.table for part in parts if part.table[1]]):
+            return self._stage(inputs, (), parts, iter(())), None, run
+        if is_passing:
+            outputs, recodes = axes, [p.rows.take(p.draws.targets.argsort()) for p in parts]
         else:
-            table, size, recodes = unify_values(tables) if tables else ((), 0, [])
-            outputs = self._add(Axis(size), dict(zip(live, table, strict=True))) if size else ()
-        self._stages.append(self._stage(inputs, outputs, parts, iter(recodes)))
-        self._reruns[self._stages[-1]] = run
-        return bool(tables)
+            table, size, recodes = unify_values(tables)
+            outputs = {Axis(size): dict(zip(live, table, strict=True))}
+        return self._stage(inputs, _frame_of(outputs), parts, iter(recodes)), outputs, run
+
+    def _classes(self, axes: Axes, nodes: Sequence[Node]) -> tuple[Ints, Ints] | None:
+        """Group the rows of a large stage that agree on all that it reads, if many do."""
+        if (size := size_of(tuple(axes))) < _LARGE_AXIS or not any(map(is_random, nodes)):
+            return None
+        slots = _slots_at(axes, np.arange(size))
+        rows = Rows(self._world, size, self._constants | slots).renumbered()
+        try:
+            values = tuple(evaluate(each, rows) for each in inputs_of(nodes, slots.keys()))
+        except Fault:
+            return None
+        firsts, numbers = number_rows(columns_of(values), size)
+        return (firsts, numbers) if _SHARED * len(firsts) <= size else None
+
+    def _by_classes(self, axes: Axes, nodes: Sequence[Node], live: list[str]) -> _Built | None:
+        """Run `nodes` once for each of the `_classes`, and pass the other live slots on."""
+        if not (found := self._classes(axes, nodes)):
+            return None
+        firsts, classes = found
+        own = {Axis(len(firsts)): (given := _slots_at(axes, firsts))}
+        kernel, outputs, run = self._built(own, nodes, [s for s in live if s not in given])
+        if sizes_of(kernel.matrix.indptr, classes).sum() > self._room - _stored(self._stages):
+            raise TooLarge(limits.TRANSITIONS, "the model")
+        riders, codes = axes, cast(Ints, np.arange(len(classes)))
+        if outputs is None or kernel.outputs or not given.keys() <= set(live):
+            slots = {s: v for s, v in _slots_at(axes, codes).items() if s in live and outputs}
+            table, size, codes = distinct_values(tuple(slots.values()), len(codes))
+            riders = {Axis(size): dict(zip(slots, table, strict=True))}
+        if size_of(tuple(riders)) * kernel.n_outputs >= 2**31 - 1:
+            return None
+        stage = kernel.copied(tuple(axes), classes, _frame_of(riders), codes)
+        stage, outputs = _compacted(stage, outputs and riders | outputs)
+        return stage, outputs, lambda rows: run(classes.take(rows))
 
     def _run(
         self, block: core.Block, axes: Axes, slots: dict[str, Value], live: list[str], rows: Ints
     ) -> _Part:
-        for axis, values in axes.items():
-            codes = project(rows, tuple(axes), (axis,))
-            slots = slots | {slot: take(value, codes) for slot, value in values.items()}
-        run = Execution(Rows(self._world, len(rows), slots), self._ledger)
+        run = Execution(Rows(self._world, len(rows), slots | _slots_at(axes, rows)), self._ledger)
         ended = run.block(block, run.rows)
         results = tuple(ended[slot] for slot in live) if ended.size else ()
         table, size, targets = distinct_values(results, ended.size)
@@ -337,6 +395,32 @@ class _Stager:
                     own = own + codes * variable.stride_of(position)
             keys = np.add.outer(keys, own).ravel()
         return keys
+
+
+def _frame_of(axes: Axes) -> Frame:
+    return tuple(axis for axis in axes if axis.size > 1)
+
+
+def _slots_at(axes: Axes, elements: Ints) -> dict[str, Value]:
+    """Return the slots of `axes` in some elements of their product."""
+    slots: dict[str, Value] = {}
+    for axis, values in axes.items():
+        codes = project(elements, tuple(axes), (axis,))
+        slots |= {slot: take(value, codes) for slot, value in values.items()}
+    return slots
+
+
+def _compacted(stage: Stage, outputs: Axes | None) -> tuple[Stage, Axes | None]:
+    """Join the outputs into one axis, unless the stage nearly fills their product."""
+    if not outputs or len(stage.outputs) < 2 or stage.outputs == stage.inputs:
+        return stage, outputs
+    used, columns = factorize(stage.matrix.indices)
+    used = used[used < stage.n_outputs]
+    if stage.n_outputs <= WASTE * len(used):
+        return stage, outputs
+    joint = {Axis(len(used)): _slots_at(outputs, used)}
+    matrix = csr(stage.matrix.data, columns, stage.matrix.indptr, len(used) + 1)
+    return replace(stage, outputs=_frame_of(joint), matrix=matrix), joint
 
 
 def _faultless(run: Callable[[Ints], _Part], rows: Sequence[int] | Ints) -> Iterator[_Part]:
