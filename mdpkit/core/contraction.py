@@ -11,6 +11,7 @@ from mdpkit.core.conditioning import Conditioned
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, size_of, without
 from mdpkit.core.fusion import FUSION, MOVE, SPARSE, fused, reordered, sliced
 from mdpkit.core.grouping import distinct
+from mdpkit.core.products import transposed
 from mdpkit.core.rows import sizes_of
 from mdpkit.core.stages import FAULT, Stage, csr
 from mdpkit.core.support import support_after
@@ -135,6 +136,7 @@ class Contraction:
             out[:] = values
         for product in self._products:
             result = out if product is self._products[-1] else None
+            values = transposed(values, product.after, product.operand)
             values = product.pull(values, stopped, amount, possible or amount == FAULT, result)
         return out
 
@@ -142,7 +144,7 @@ class Contraction:
         """Return, over `entry`, the highest of `values` that can follow, or of `stopped`."""
         values = self.tail.highest(values, stopped) if self.tail else values
         for product in self._products:
-            values = product.highest(values, stopped)
+            values = product.highest(transposed(values, product.after, product.operand), stopped)
         return values.ravel()
 
     def push(self, masses: Floats, possible: bool = False) -> tuple[Floats, float]:
@@ -150,6 +152,7 @@ class Contraction:
         stopped = 0.0
         for product in reversed(self._products):
             masses, ending = product.push(masses, possible)
+            masses = transposed(masses, product.operand, product.after)
             stopped += ending
         masses, ending = self.tail.push(masses, possible) if self.tail else (masses.ravel(), 0.0)
         return masses, stopped + ending

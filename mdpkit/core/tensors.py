@@ -1,4 +1,8 @@
-"""The steps of a contraction. Each takes a tensor over the frame `after` to one over `before`."""
+"""The steps of a contraction. Each takes a tensor over the frame `after` to one over `before`.
+
+A step reads that tensor with its axes in the order `operand`. The caller transposes it, so that the
+original can be freed before the result is made.
+"""
 
 from __future__ import annotations
 
@@ -58,8 +62,8 @@ class Product:
         self, values: Floats, stopped: float, amount: str, possible: bool, out: Floats | None = None
     ) -> Floats:
         """Do for this stage what `Contraction.pull` does for all."""
-        out = None if out is None else out.reshape(self.layers, -1, self.width)
-        values = self._times(self._matrix, self._arranged(values), out)
+        out = None if out is None else self._shaped(out)
+        values = self._times(self._matrix, self._shaped(values), out)
         if stopped and self.stage.can_stop:
             values += stopped * self._stopping[:, None]
         if amount in self.stage.amounts:
@@ -67,19 +71,19 @@ class Product:
         return np.ceil(values, out=values) if possible else values
 
     def highest(self, values: Floats, stopped: float) -> Floats:
-        return highest_in_rows(self.stage.matrix, self._arranged(values), stopped)
+        return highest_in_rows(self.stage.matrix, self._shaped(values), stopped)
 
     def push(self, masses: Floats, possible: bool) -> tuple[Floats, float]:
-        masses, stopped = masses.reshape(self.layers, -1, self.width), 0.0
+        masses, stopped = self._shaped(masses), 0.0
         if self.stage.can_stop:
             stopped = float(self._stopping @ masses.sum(axis=(0, 2)))
         masses = self._times(self._transpose, masses)
         if possible:
             np.ceil(masses, out=masses)
-        return transposed(masses, self.operand, self.after), stopped
+        return masses, stopped
 
-    def _arranged(self, values: Floats) -> Floats:
-        return transposed(values, self.after, self.operand).reshape(self.layers, -1, self.width)
+    def _shaped(self, tensor: Floats) -> Floats:
+        return tensor.reshape(self.layers, -1, self.width)
 
     @cached_property
     def _stopping(self) -> Floats:
@@ -95,12 +99,13 @@ class Cases:
     def __init__(self, run: Conditioned, after: Frame) -> None:
         self.after, self._kept = after, run.axes[len(run.stages) :]
         self._rest = without(after, self._kept)
+        self.operand = self._kept + self._rest
         self._cases = {k: _products(run.given(k), self._rest) for k in range(run.axes[0].size)}
         self.before = run.axes[:1] + self._cases[0][-1].before
 
     @property
     def cost(self) -> float:
-        moved = size_of(self.after) * (self._kept + self._rest != self.after)
+        moved = size_of(self.after) * (self.operand != self.after)
         return 2 * MOVE * moved + sum(p.cost for products in self._cases.values() for p in products)
 
     def only(self, codes: Ints) -> Cases:
@@ -123,22 +128,21 @@ class Cases:
             part = masses.reshape(self.before[0].size, -1)[code]
             part = transposed(part, self.before[1:], products[-1].before)
             for product in reversed(products):
-                part = product.push(part, possible)[0]
+                part = transposed(product.push(part, possible)[0], product.operand, product.after)
             arrived[code % len(arrived)] += part
-        return transposed(arrived, self._kept + self._rest, self.after), 0.0
+        return arrived, 0.0
 
     def _backwards(
         self, values: Floats, apply: Callable[[Product, Floats], Floats], out: Floats | None = None
     ) -> Floats:
-        parts = transposed(values, self.after, self._kept + self._rest)
-        parts = parts.reshape(size_of(self._kept), -1)
+        parts = values.reshape(size_of(self._kept), -1)
         out = np.empty(size_of(self.before)) if out is None else out
         results, count = out.reshape(self.before[0].size, -1), len(self._cases)
 
         def run(code: int) -> None:
             part = parts[code % len(parts)]
             for product in self._cases[code]:
-                part = apply(product, part)
+                part = apply(product, transposed(part, product.after, product.operand))
             results[code] = transposed(part, product.before, self.before[1:])
 
         # Too few cases to share evenly leave the threads to their products.
