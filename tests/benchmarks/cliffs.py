@@ -103,6 +103,8 @@ def _time_peer(peer, family, pipe):
         PEERS[peer](as_workload(build(10)))()[0]()  # Its kernels are compiled on first use.
     contestant = PEERS[peer](as_workload(build(size)))
     pipe.send("ready")
+    contestant()[0]()
+    pipe.send("solved once")
     pipe.send(median_time(contestant, budget=0.5))
 
 
@@ -114,10 +116,11 @@ def time_peer(peer, family):
     process.start()
     theirs.close()
     try:
-        if not ours.poll(6 * LIMIT):
-            return None
-        ours.recv()
-        return ours.recv() if ours.poll(LIMIT) else None
+        for seconds in 6 * LIMIT, LIMIT:
+            if not ours.poll(seconds):
+                return None
+            ours.recv()
+        return ours.recv()
     except EOFError:
         return None
     finally:

@@ -12,7 +12,8 @@ import mdpkit
 def median_time(contestant, *, budget=3.0, repeats=15):
     """The median seconds of up to `repeats` runs after a warm-up, and the last run's values.
 
-    A contestant that takes longer than `budget` seconds is run just once.
+    One whose warm-up takes longer than `budget` seconds is timed just once. Even that one gets its
+    warm-up, since memory that a process touches for the first time can double its time.
     """
     times = []
     while len(times) <= repeats and (len(times) < 4 or sum(times) < budget):
@@ -21,9 +22,9 @@ def median_time(contestant, *, budget=3.0, repeats=15):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-        if times[0] > budget:
+        if times[0] > budget and len(times) > 1:
             break
-    return statistics.median(times[1:] or times), read(result)
+    return statistics.median(times[1:]), read(result)
 
 
 def ours(build, run=mdpkit.solve, **options):
