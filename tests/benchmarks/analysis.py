@@ -5,7 +5,6 @@ python -m tests.benchmarks.analysis [amounts] [logit] [constraints] [storm] [equ
 
 import multiprocessing
 import sys
-import time
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -132,7 +131,8 @@ def storm():
         with TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1) as pool:
             mdpkit.formats.export(mdp, file := Path(folder, "model.umb"))
             try:
-                cells = pool.apply_async(_storm, (file, query)).get(STORM_SECONDS)
+                # It runs twice, the first time as a warm-up.
+                cells = pool.apply_async(_storm, (file, query)).get(2 * STORM_SECONDS)
             except multiprocessing.TimeoutError:
                 cells = f"over {STORM_SECONDS}", ""
         row(name, f"{objective}, {limit}", *cells)
@@ -142,9 +142,10 @@ def _storm(file, query):
     import stormpy
 
     model, formula = stormpy.build_model_from_umb(str(file)), stormpy.parse_property(query)
-    start = time.perf_counter()
-    result = stormpy.model_checking(model, formula, only_initial_states=True)
-    return time.perf_counter() - start, f"{float(result.get_value(model.initial_states[0])):.9g}"
+    seconds, result = timed(
+        lambda: stormpy.model_checking(model, formula, only_initial_states=True), budget=0
+    )
+    return seconds, f"{float(result.get_value(model.initial_states[0])):.9g}"
 
 
 def _bisect(supply):

@@ -10,8 +10,8 @@ import os
 import resource
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -116,12 +116,12 @@ def quantecon_seconds(text, params):
     states = np.repeat(np.arange(mdp.n_states), np.diff(mdp.offsets))
     actions = np.arange(mdp.n_pairs) - mdp.offsets[states]
     arrays = mdp.rewards.copy(), mdp.transitions, mdp.objective.discount, states, actions
-    times = []
-    for method in "policy_iteration", "modified_policy_iteration":
-        start = time.perf_counter()
-        result = DiscreteDP(*arrays).solve(method, epsilon=1e-6, max_iter=10_000)
-        times.append(time.perf_counter() - start)
-    return min(times), result.v[0]
+
+    def solve(method):
+        return DiscreteDP(*arrays).solve(method, epsilon=1e-6, max_iter=10_000).v[0]
+
+    methods = "policy_iteration", "modified_policy_iteration"
+    return min(timed(partial(solve, method)) for method in methods)
 
 
 def beside_peers():
