@@ -63,7 +63,7 @@ class Contraction:
             return 2 * MOVE * moved + sum(product.cost for product in products)
 
         orders = [exit] if tail else dict.fromkeys([drawn + riders, exit])
-        plans = (_planned(steps, order) for order in orders)
+        plans = (_planned(steps, order, entry) for order in orders)
         frames, self._products = min(plans, key=lambda plan: cost_of(*plan))
         self.exit, self.entry, self.widest = frames[0], frames[-1], max(map(size_of, frames))
         self.tail: Contraction | None = tail
@@ -209,12 +209,14 @@ def _steps(stages: Sequence[Stage], exit: Frame, uses: float) -> list[Stage | Co
 
 
 def _planned(
-    steps: Sequence[Stage | Conditioned], exit: Frame
+    steps: Sequence[Stage | Conditioned], exit: Frame, entry: Frame
 ) -> tuple[list[Frame], list[Product | Cases]]:
     """Return the frames and the products, from the `exit` backwards."""
     frames, products = [exit], list[Product | Cases]()
     for step in reversed(steps):
-        after = frames[-1]
-        products.append(Product(step, after) if isinstance(step, Stage) else Cases(step, after))
+        if isinstance(step, Stage):
+            products.append(Product(step, frames[-1]))
+        else:
+            products.append(Cases(step, frames[-1], entry if step is steps[0] else ()))
         frames.append(products[-1].before)
     return frames, products

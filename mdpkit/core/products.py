@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mdpkit.core.frames import Frame, projection, rearrange, size_of, without
 from mdpkit.core.loops import can_compile, run_loop
-from mdpkit.core.types import Csr, Floats, Ints, Mask, read_only
+from mdpkit.core.types import Csr, Floats, Ints, read_only
 from mdpkit.core.workers import gather, in_parts
 
 _LEAST_WORK = 10_000
@@ -234,49 +234,3 @@ def _highest_in_rows(
             values = tensor[(layer * depth + indices[entry]) * width :]
             for column in range(width):
                 highest[column] = max(highest[column], values[column])
-
-
-def best_pairs(
-    model: tuple[Ints, Floats, Ints, Mask], means: Floats, values: Floats, best: Floats, pairs: Ints
-) -> tuple[float, float, float, float]:
-    """Write, by state, the highest `rewards + means[afterstates]` and the first pair that has it.
-
-    The `model` is `offsets`, `rewards`, `afterstates`, and the decided states, which keep their
-    `values`. Returns the least and the most of `best - values`, and of `best`. This is the kernel
-    alone: any operator has the form in NumPy.
-    """
-    task = partial(
-        run_loop, _best_pairs, True, *map(read_only, (*model, means, values)), best, pairs
-    )
-    # A state takes about as long as two pairs.
-    offsets, work = model[0], len(model[1]) + 2 * len(best)
-    parts = in_parts(task, len(best), work, lambda state: offsets.item(state) + 2 * state)
-    low, high, least, most = np.transpose(parts)
-    return low.min(), high.max(), least.min(), most.max()
-
-
-def _best_pairs(
-    offsets: Ints,
-    rewards: Floats,
-    afterstates: Ints,
-    decided: Mask,
-    means: Floats,
-    values: Floats,
-    best: Floats,
-    pairs: Ints,
-    first: int,
-    stop: int,
-) -> tuple[float, float, float, float]:
-    low, high, least, most = np.inf, -np.inf, np.inf, -np.inf
-    for state in range(np.uint32(first), np.uint32(stop)):
-        choice, end = offsets[state], offsets[np.uint32(state + 1)]
-        top = rewards[choice] + means[afterstates[choice]]
-        for pair in range(np.uint32(choice + 1), end):
-            q = rewards[pair] + means[afterstates[pair]]
-            if q > top:
-                top, choice = q, pair
-        top = values[state] if decided[state] else top
-        best[state], pairs[state] = top, choice
-        low, high = min(low, top - values[state]), max(high, top - values[state])
-        least, most = min(least, top), max(most, top)
-    return low, high, least, most

@@ -93,15 +93,17 @@ class Product:
 class Cases:
     """Conditioned stages, as a list of products for each code of their axis.
 
-    That axis stays in front, and one case's tensors stay in the cache from stage to stage.
+    That axis stays in front, and one case's tensors stay in the cache from stage to stage. The
+    other axes of `before` keep the `order` that is given, as far as they are in it.
     """
 
-    def __init__(self, run: Conditioned, after: Frame) -> None:
+    def __init__(self, run: Conditioned, after: Frame, order: Frame) -> None:
         self.after, self._kept = after, run.axes[len(run.stages) :]
         self._rest = without(after, self._kept)
         self.operand = self._kept + self._rest
         self._cases = {k: _products(run.given(k), self._rest) for k in range(run.axes[0].size)}
-        self.before = run.axes[:1] + self._cases[0][-1].before
+        inner = self._cases[0][-1].before
+        self.before = run.axes[:1] + tuple(sorted(inner, key=(*order, *inner).index))
 
     @property
     def cost(self) -> float:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from mdpkit.core.factored import FactoredTransitions
-from mdpkit.core.products import best_pairs, repays_kernel, sparse_times
+from mdpkit.core.products import repays_kernel, sparse_times
 from mdpkit.core.rows import EPSILON
 from mdpkit.core.stages import csr
 from mdpkit.core.transitions import Transitions
@@ -131,6 +131,8 @@ class FactoredOperator(TransitionsOperator):
     ) -> Extremes:
         if not (isinstance(self.transitions, FactoredTransitions) and repays_kernel(self.n_pairs)):
             return super().backup(rewards, discount, decided, values, out, policy)
+        from mdpkit.core.maxima import best_pairs
+
         means = self.transitions.expect_afterstates(discount * values, False, *self._means)
         self._means[:] = [means]
         pairs = np.empty_like(policy) if self.is_chain else policy
