@@ -191,7 +191,8 @@ class FactoredTransitions(Transitions):
             masses[-1] += stopped
         return masses
 
-    def successors(self, pairs: Mask) -> Mask:
+    def successors(self, pairs: Mask | Ints) -> Mask:
+        """A few `pairs` may also be given by their numbers."""
         reached, states = np.zeros(self._starts[-1], bool), np.zeros(self.n_states, bool)
         mark(reached, self.afterstates[pairs])
         for branch, part in self._by_entry(reached):

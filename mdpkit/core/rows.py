@@ -52,15 +52,6 @@ def members(offsets: Ints, groups: Ints) -> Ints:
     return windows(offsets.take(groups), sizes_of(offsets, groups), dtype)
 
 
-def mask_of_members(offsets: Ints, groups: Ints) -> Mask:
-    """Return `members` of sorted groups as a mask of all entries."""
-    bounds = np.c_[offsets.take(groups), offsets[1:].take(groups)].ravel()
-    runs = np.diff(bounds, prepend=0, append=offsets[-1])
-    is_inside = np.zeros(len(runs), bool)
-    is_inside[1::2] = True
-    return is_inside.repeat(runs)
-
-
 def row_sums(matrix: Csr) -> Floats:
     sums: Floats = matrix @ np.ones(matrix.shape[1])
     return sums

@@ -148,6 +148,15 @@ def mark(mask: NDArray[np.bool_], indices: NDArray[Any]) -> None:
     in_chunks(lambda part: mask.__setitem__(indices[part].astype(np.intp), True), len(indices))
 
 
+def extremes(array: NDArray[Any]) -> tuple[float, float]:
+    """Return the least and the greatest entry, with one pass over the memory of a large array."""
+    if not isinstance(array, np.ndarray) or len(array) <= 4 * _CHUNK:
+        return float(array.min()), float(array.max())
+    found: list[Any] = []
+    in_chunks(lambda part: found.extend((array[part].min(), array[part].max())), len(array))
+    return float(np.min(found)), float(np.max(found))
+
+
 def meanwhile(work: int, function: Callable[[], T]) -> Callable[[], T]:
     """Return a way to get the result of a call, which starts now if that is worth a thread.
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mdpkit.core.outcomes import Outcomes
 from mdpkit.core.rows import members, offsets_of, sizes_of
 from mdpkit.core.types import Floats, Ints, Mask, freeze
+from mdpkit.core.workers import extremes
 from mdpkit.solvers.operators.base import Extremes, Operator
 from mdpkit.solvers.operators.flat import FlatOperator, flat
 
@@ -24,7 +25,8 @@ TINY = 1e-280
 
 
 def sign_of(payoffs: Floats) -> int:
-    return 1 if payoffs.min() >= 0 else -1 if payoffs.max() <= 0 else 0
+    least, most = extremes(payoffs)
+    return 1 if least >= 0 else -1 if most <= 0 else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +121,7 @@ class Problem:
 
     @cached_property
     def reward_range(self) -> tuple[float, float]:
-        return float(self.rewards.min()), float(self.rewards.max())
+        return extremes(self.rewards)
 
     @cached_property
     def payoff_range(self) -> tuple[float, float]:

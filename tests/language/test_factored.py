@@ -16,7 +16,7 @@ from mdpkit.cli import main
 from mdpkit.core import conditioning, support, tensors
 from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
-from mdpkit.language.exploration import staging, terms
+from mdpkit.language.exploration import afterstates, staging, terms
 from mdpkit.language.review import review
 from tests.benchmarks import by_hand, texts
 from tests.language import forms
@@ -192,6 +192,7 @@ def test_grids_tables_and_branches_are_the_same_in_both_forms(text):
     ],
 )
 def test_stages_that_pass_an_axis_on_are_taken_case_by_case(step, monkeypatch):
+    monkeypatch.setattr(afterstates, "_FEW_VARIANTS", 0)
     monkeypatch.setattr(conditioning, "_LEAST_CASE", 1)
     monkeypatch.setattr(conditioning, "_CACHE_GAIN", np.inf)
     flat, factored = both(f"var x[3]: 0..3; var m: 0..2; action go(n: 0..2) {{ {step} }}")
@@ -348,6 +349,14 @@ def test_an_argument_that_chooses_an_item_ties_no_others_to_it():
     mdp = compiled("""var q[4]: 0..19
         action serve(j: 0..3) { q[j] ~ binomial(q[j], 0.7) }""")
     assert mdp.operator.stored_size == 4 * 20 * 21 // 2
+
+
+def test_an_argument_that_switches_draws_ties_no_stages_together():
+    flat, factored = both("""var q[3]: 0..9
+        action rest(j: 0..3) { for i in 0..2 { if i != j { q[i] ~ binomial(q[i], 0.7) } } }""")
+    assert [each.n_afterstates for each in factored.operator.branches] == [1000] * 4
+    assert factored.has_same_pairs(flat)
+    assert_same_operator(factored.operator, flat.transitions)
 
 
 def test_choices_that_the_guard_rules_out_do_not_count_as_variants():

@@ -52,8 +52,11 @@ EPIDEMIC = """param n = 400
     minimize total"""
 
 
-def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
-    """The first stage would have over 40 million entries."""
+@pytest.mark.parametrize(
+    ("text", "limit"), [(EPIDEMIC, 2e7), (texts.EPIDEMIC, 2e8), (texts.EPIDEMIC_REWORDED, 2e8)]
+)
+def test_stages_that_cannot_fit_are_refused_before_they_are_built(text, limit, monkeypatch):
+    """Under the higher limit the first stage would fit, but not the draw that reads it."""
     built, run = [], staging._Stager._run
 
     def counting(*arguments):
@@ -61,10 +64,10 @@ def test_stages_that_cannot_fit_are_refused_before_they_are_built(monkeypatch):
         return part
 
     monkeypatch.setattr(staging._Stager, "_run", counting)
-    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", "2e7")
-    with pytest.raises(mdpkit.LimitError, match="more than 20,000,000 transitions"):
-        mdpkit.loads(EPIDEMIC)
-    assert sum(built) < 10_000_000
+    monkeypatch.setenv("MDPKIT_MAX_TRANSITIONS", str(limit))
+    with pytest.raises(mdpkit.LimitError, match=f"more than {limit:,.0f} transitions"):
+        mdpkit.loads(text)
+    assert sum(built) < max(limit / 5, 10_000_000)
 
 
 def test_a_model_that_fits_in_neither_form_is_refused_from_the_states_found(monkeypatch):

@@ -228,28 +228,31 @@ def _discretized(
         points = column(number(points), len(kinds))
     if not ((points[1:] >= points[:-1]) | (kinds[1:] != kinds[:-1])).all():
         points = points[np.lexsort((points, kinds))]
-    is_last = np.append(kinds[1:] != kinds[:-1], True)
-    edges = np.where(is_last, np.inf, points / 2 + np.roll(points, -1) / 2)
-    below, above = tails(np.maximum(edges, least), *take(arguments, firsts[kinds]))
+    counts = column(length(take(items, firsts)), len(firsts))
+    starts = np.cumsum(counts) - counts
+    edges = points / 2
+    edges[:-1] += edges[1:]
+    edges[starts + counts - 1] = np.inf
+    own = (repeat(take(each, firsts), counts) for each in arguments)
+    below, above = tails(np.maximum(edges, least), *own)
     with blaming(firsts[kinds]):
         require(np.isfinite(below + above), "this distribution's arguments are too large")
-    is_first = np.roll(is_last, 1)
-    before = np.where(is_first, 0.0, np.roll(below, 1)), np.where(is_first, 1.0, np.roll(above, 1))
-    probabilities = np.where(below < 0.5, below - before[0], before[1] - above)
-    kept = np.flatnonzero(edges > least)
-    counts = np.bincount(kinds[kept])
-    starts = np.cumsum(counts) - counts
-    rows, entries = _outcomes(Lists(kept, starts[numbers], counts[numbers]), size)
-    return Drawn(
-        rows, points.take(entries), np.maximum(probabilities, LEAST_PROBABILITY).take(entries)
-    )
+    rises, falls = np.diff(below, prepend=0.0), -np.diff(above, prepend=1.0)
+    rises[starts], falls[starts] = below[starts], 1 - above[starts]
+    probabilities = np.maximum(np.where(below < 0.5, rises, falls), LEAST_PROBABILITY)
+    # The cells that lie wholly below `least` come first.
+    skipped = np.add.reduceat(edges <= least, starts, dtype=np.int64)
+    cells = Lists(None, (starts + skipped)[numbers], (counts - skipped)[numbers])
+    rows, entries = _outcomes(cells, size)
+    return Drawn(rows, points.take(entries), probabilities.take(entries))
 
 
 def _normal_tails(x: Value, mean: Value, deviation: Value) -> tuple[Value, Value]:
     from scipy.special import ndtr
 
     is_below, tail = x < mean, ndtr(-np.abs((x - mean) / deviation))
-    return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
+    rest = 1 - tail
+    return np.where(is_below, tail, rest), np.where(is_below, rest, tail)
 
 
 def _normal(size: int, mean: Value, deviation: Value, items: Value) -> Drawn:

@@ -36,6 +36,9 @@ LOOPS = -1
 _MOST_VARIANTS, _MOST_TRIED = 64, 4096
 """Choices of an action's first arguments that are compiled one by one, and tried on its guard."""
 
+_FEW_VARIANTS = 8
+"""Beyond this, switching draws in shared stages takes less time than compiling each choice."""
+
 
 class AfterstateExpander(Expander):
     """Runs only the prefix of each step. Actions with equal `remainders` share one branch."""
@@ -89,24 +92,29 @@ def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Actio
     """Yield an action with its schedule, or else a variant for each choice of its first arguments.
 
     An argument that chooses an item of the state is then constant, and ties no other items to it.
+    One that switches a draw on or off then ties no stages together.
     """
     step = unroll(world, action, {})
-    count = max((k + 1 for k, c in enumerate(action.choices) if c.slot in step.indices), default=0)
-    variants = list(islice(_variants(world, action, count, step.indices), _MOST_VARIANTS + 1))
-    if not 0 < len(variants) <= _MOST_VARIANTS:
-        yield _folded(world, action, {}), schedule(step)
-        return
-    for variant, known in variants:
-        yield variant, schedule(unroll(world, variant, known))
+    for slots, most in (
+        (step.indices | step.switches, _FEW_VARIANTS),
+        (step.indices, _MOST_VARIANTS),
+    ):
+        variants = list(islice(_variants(world, action, slots), most + 1))
+        if 0 < len(variants) <= most:
+            for variant, known in variants:
+                yield variant, schedule(unroll(world, variant, known))
+            return
+    yield _folded(world, action, {}), schedule(step)
 
 
 def _variants(
-    world: World, action: core.Action, count: int, indices: Set[str]
+    world: World, action: core.Action, slots: Set[str]
 ) -> Iterator[tuple[core.Action, Environment]]:
-    """Yield the action with its `indices` for each choice of its first `count` arguments.
+    """Yield the action with its `slots` for each choice of its arguments up to the last of those.
 
     There is none if the choices depend on the state. One that the guard rules out is left out.
     """
+    count = max((k + 1 for k, each in enumerate(action.choices) if each.slot in slots), default=0)
     first, rest = action.choices[:count], action.choices[count:]
     if not first or not reads(*(e for _, *own in first for e in own)) <= {c.slot for c in first}:
         return
@@ -117,7 +125,7 @@ def _variants(
     for row in range(choices.size if choices.size <= _MOST_TRIED else 0):
         values = {each.slot: take(choices[each.slot], row) for each in first}
         clauses = (core.Clause(slot, core.Literal(action.at, (v,))) for slot, v in values.items())
-        known: Environment = {slot: core.Literal(action.at, values[slot]) for slot in indices}
+        known: Environment = {slot: core.Literal(action.at, values[slot]) for slot in slots}
         variant = _folded(world, action._replace(choices=(*clauses, *rest)), known)
         if not _is_ruled_out(world, variant):
             yield variant, known

@@ -7,6 +7,7 @@ the limit allows. Paths suit a model with a few large variables, and walks one w
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -31,12 +32,23 @@ def by_paths(expander: FlatExpander, frontier: Keys, seen: KeySet, rays: Rays, e
     Parallel paths are disjoint if each ends before the next state of the frontier. So their mean
     length, times the size of the frontier, counts states that are yet to be seen.
     """
-    space, length = expander.world.space, 4 * limits.STATES.value // len(frontier) + 2
+    length = 4 * limits.STATES.value // len(frontier) + 2
     if len(frontier) < _PATHS or _PATHS * length > effort:
         return 0
     sample = np.sort(np.random.default_rng(0).choice(frontier, _PATHS, replace=False))
+    strides = distinct(sample - rays.predecessors(sample))
+    follow = partial(_states_on_paths, expander, frontier, seen, sample, strides)
+    # Short paths rule out most models, for a small part of the cost.
+    return follow(min(length // 64 + 16, length)) and len(frontier) * follow(length) // _PATHS
+
+
+def _states_on_paths(
+    expander: FlatExpander, frontier: Keys, seen: KeySet, sample: Keys, strides: Keys, length: int
+) -> int:
+    """Count the new states on paths with the best stride, or 0 if most paths end early."""
+    space = expander.world.space
     ahead, steps, enough = frontier[:0], space.keys(np.arange(1, length)), _PATHS * length // 2
-    for stride in distinct(sample - rays.predecessors(sample)):
+    for stride in strides:
         paths = sample[:, None] + stride * steps
         is_open = (paths >= 0) & (paths < space.size)
         is_open &= positions(frontier, paths.ravel()).reshape(paths.shape) < 0
@@ -47,7 +59,7 @@ def by_paths(expander: FlatExpander, frontier: Keys, seen: KeySet, rays: Rays, e
     batch = union([sample, ahead])
     pieces = [piece for piece, _ in expander.expand(batch)]
     count = int(np.count_nonzero(reached(batch, [pieces], sample))) - _PATHS
-    return len(frontier) * count // _PATHS if count >= enough else 0
+    return count if count >= enough else 0
 
 
 def by_walks(expander: FlatExpander, frontier: Keys, effort: int) -> int:

@@ -14,12 +14,12 @@ from mdpkit.core.contraction import Contraction
 from mdpkit.core.factored import Branch, FactoredTransitions
 from mdpkit.core.frames import Axis, Frame, project, projection, rearrange, shape_of, size_of
 from mdpkit.core.grouping import distinct
-from mdpkit.core.rows import mask_of_members, offsets_of, owners
+from mdpkit.core.rows import members, offsets_of, owners
 from mdpkit.core.sampling import ItemizedBranch, StagedSampler
 from mdpkit.core.stages import FAULT, rounding_of
 from mdpkit.core.tails import with_common_tail
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.core.workers import gather, in_chunks
+from mdpkit.core.workers import extremes, gather, in_chunks
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import budget
@@ -54,8 +54,8 @@ _STATES_AT_ONCE = 1 << 18
 _NEAR = 16
 """Once one in so many states of the box is reached, all of it is compiled."""
 
-_LARGE_ROUND = 20_000_000
-"""A round whose stages may have so many entries is tried on samples first."""
+_LARGE_ROUND = 10_000_000
+"""A round whose stages would have so many entries is tried on samples first."""
 
 _NARROW_ROUNDS = 50
 """After so many rounds that add little, the flat search with its guesses does better."""
@@ -77,9 +77,12 @@ class Factored:
 
     The attributes by state and by pair are as in a `Piece`, but at first `rewards` and `tallies`
     are only those of the prefixes. `afterstates` count through the entry frames of the `branches`.
+
+    Raises:
+        TooLarge: If the stages are past a limit, or have more than the `most` entries.
     """
 
-    def __init__(self, expander: AfterstateExpander, keys: Keys) -> None:
+    def __init__(self, expander: AfterstateExpander, keys: Keys, most: float = np.inf) -> None:
         self.expander, self.world, self.keys = expander, expander.world, keys
         self.faulty: list[Faulty] = []
         self.terminal, counts, parts = np.empty(len(keys), bool), np.zeros(len(keys), np.int32), []
@@ -99,7 +102,7 @@ class Factored:
         self.branches: list[Staged] = []
         self._contracted: dict[int, tuple[list[tuple[Keys, Contraction]], Ints]] = {}
         with budget.fresh():
-            self._build_branches(self._add_up(parts))
+            self._build_branches(self._add_up(parts), most)
 
     def _add_up(self, parts: Sequence[Part]) -> Placed:
         """Make the labels, the rewards and the tallies by pair."""
@@ -116,14 +119,12 @@ class Factored:
                 for total, table in zip(amounts, term.amounts, strict=False):
                     if table is not None:
                         add_term(total, places, part.counts, table, term.starts)
-        if not all(
-            np.isfinite([each.min(initial=0), each.max(initial=0)]).all() for each in amounts
-        ):
+        if n_pairs and not np.isfinite(list(map(extremes, amounts))).all():
             # The flat form tells where a sum overflows, and whether play gets there.
             raise TooLarge(limits.TRANSITIONS, "the model")
         return placed
 
-    def _build_branches(self, placed: Placed) -> None:
+    def _build_branches(self, placed: Placed, most: float) -> None:
         self.afterstates: Ints = np.zeros(self.size.pairs, np.int32)
         for branch in sorted({part.branch for part, _ in placed}):
             own = [each for each in placed if each[0].branch == branch]
@@ -140,7 +141,8 @@ class Factored:
             read = {slot for nodes in remainder.rounds for node in nodes for slot in node.reads}
             axes = number_afterstates(own, dict(entry), read, self.afterstates, start)
             room = limits.TRANSITIONS.value - sum(each.size for each in self.branches)
-            staged = build_stages(self.world, remainder, axes, self.expander.ledger, room)
+            left = most - self.stored_size
+            staged = build_stages(self.world, remainder, axes, self.expander.ledger, room, left)
             self.branches.append(staged)
 
     @property
@@ -332,7 +334,7 @@ class FactoredSearch:
         self._may_take_box = self._space.size <= limits.STATES.value
         steps = (a.step.random for each in expanders for a in each.world.program.actions)
         self._may_stop = any(contains(block, core.Stop) for block in steps)
-        self._spent, self._size, self._stored_by_state = 0, Size(), 0.0
+        self._spent, self._size = 0, Size()
         self._seen = roots
         try:
             self._search(roots, patient)
@@ -342,11 +344,7 @@ class FactoredSearch:
     def _search(self, roots: Keys, patient: bool) -> None:
         seen, frontier, narrow_rounds = roots, roots, 0
         while True:
-            self.models = self._whole_box(seen, frontier)
-            if not self.models and self._stored_by_state * len(frontier) > _LARGE_ROUND:
-                seen, frontier = self._scouted(seen, frontier)
-                self.models = self._whole_box(seen, frontier)
-            self.models = self.models or self._compile(seen, frontier)
+            seen, frontier = self._compile_round(seen, frontier)
             keys = self.models[0].keys
             reached = self._closure(frontier, seen) if len(frontier) else seen
             is_whole = (positions(keys, seen) >= 0).all()
@@ -367,13 +365,30 @@ class FactoredSearch:
                 raise Narrow
             del self.models
 
+    def _compile_round(self, seen: Keys, frontier: Keys) -> tuple[Keys, Keys]:
+        """Set the next `models`, and return `seen` and `frontier` with what was found meanwhile."""
+        if len(frontier) and 2 * len(seen) <= self._space.size:
+            may_take_box, count = self._may_take_box, len(seen)
+            with suppress(TooLarge):
+                box = self._whole_box(seen, frontier, _LARGE_ROUND)
+                self.models = box or self._compile(seen, frontier, _LARGE_ROUND)
+                return seen, frontier
+            seen, frontier = self._scouted(seen, frontier)
+            # Where samples find nothing new, the rest of the box is likely out of reach.
+            self._may_take_box = may_take_box and len(seen) > count
+        box = []
+        with suppress(TooLarge):
+            box = self._whole_box(seen, frontier, np.inf)
+        self.models = box or self._compile(seen, frontier, np.inf)
+        return seen, frontier
+
     def _scouted(self, seen: Keys, frontier: Keys) -> tuple[Keys, Keys]:
         """Where stages are large, add what samples of the frontier lead to, while that is much.
 
         The next round is then nearly the last, and shows at once if the model cannot fit.
         """
         goes_on, count = True, 4
-        while goes_on and 4 * count < len(frontier) and not self._is_near_box(seen):
+        while goes_on and 4 * count < len(frontier):
             sample = frontier[spread_sample(len(frontier), count)]
             self.models = [Factored(expander, sample) for expander in self.expanders]
             reached = self._closure(sample, seen)
@@ -382,13 +397,14 @@ class FactoredSearch:
             is_cheap = 64 * self.models[0].stored_size < _LARGE_ROUND
             goes_on, count = is_cheap or 4 * len(new) > len(seen), count * (4 if is_cheap else 1)
             seen, frontier = union([seen, new]), union([frontier, new])
+            goes_on &= not (len(new) and self._is_near_box(seen))
             Size(len(seen)).check(self.expanders[0])
         return seen, frontier
 
     def _is_near_box(self, seen: Keys) -> bool:
         return self._may_take_box and self._space.size <= _NEAR * len(seen)
 
-    def _whole_box(self, seen: Keys, frontier: Keys) -> list[Factored]:
+    def _whole_box(self, seen: Keys, frontier: Keys, most: float) -> list[Factored]:
         """Compile all combinations of the variables, if that is due and they fit."""
         if not (len(frontier) and self._may_take_box):
             return []
@@ -400,22 +416,21 @@ class FactoredSearch:
         if is_due and size.would_fit(box):
             self._may_take_box = False
             # A state that is past a limit may be one that cannot be reached.
-            with suppress(LimitError, TooLarge):
+            with suppress(LimitError):
                 keys = np.arange(box + self._may_stop)
-                return [Factored(expander, keys) for expander in self.expanders]
+                return [Factored(expander, keys, most) for expander in self.expanders]
         return []
 
-    def _compile(self, seen: Keys, frontier: Keys) -> list[Factored]:
+    def _compile(self, seen: Keys, frontier: Keys, most: float) -> list[Factored]:
         """Compile the frontier; or all that is seen, where that may be enough."""
         self._seen = seen
         keys = frontier if (is_part := 0 < 2 * len(frontier) < len(seen)) else seen
         if len(frontier) and not is_part and self._may_stop:
             keys = union([keys, self._space.keys([self._space.size])])
-        models = [Factored(expander, keys) for expander in self.expanders]
+        models = [Factored(expander, keys, most) for expander in self.expanders]
         self._size = self._size.plus([models[0].size]) if is_part else models[0].size
         self._size.check(self.expanders[0])
         self._spent += _ROUND + models[0].size.pairs
-        self._stored_by_state = models[0].stored_size / len(keys)
         return models
 
     def _closure(self, sources: Keys, seen: Keys) -> Keys:
@@ -434,9 +449,9 @@ class FactoredSearch:
         while len(leaving := compiled[frontier & (compiled >= 0)]) and not reached.all():
             frontier = np.zeros_like(reached)
             for model, operator in zip(models, operators, strict=True):
-                pairs = mask_of_members(model.offsets, leaving)
+                pairs = members(model.offsets, leaving)
                 if model.faulty_pairs is not None:
-                    pairs &= ~model.faulty_pairs
+                    pairs = pairs[~model.faulty_pairs[pairs]]
                 frontier |= operator.successors(pairs) & ~reached
             reached |= frontier
         return columns[reached]

@@ -22,6 +22,8 @@ def positions(keys: Keys, wanted: Keys) -> Ints:
         low, high = int(wanted.min()), int(wanted.max())
         first, stop = keys.searchsorted([low, high + 1]).tolist()
         keys = keys[first:stop]
+        if stop - first == high - low + 1:
+            return (wanted - (low - first)).astype(np.int32)
         if np.array_equal(keys, wanted):
             return np.arange(first, stop, dtype=np.int32)
         # A table of the whole stretch beats bisection, unless it is mostly gaps or unasked for.

@@ -17,7 +17,7 @@ from mdpkit.core.paths import reachable
 from mdpkit.core.rows import members, offsets_of
 from mdpkit.core.stages import csr
 from mdpkit.core.types import Floats, Ints, Mask
-from mdpkit.core.workers import thread_count
+from mdpkit.core.workers import in_parallel, thread_count
 from mdpkit.errors import LimitError
 from mdpkit.language import program as core
 from mdpkit.language.evaluation import arithmetic, budget
@@ -109,11 +109,14 @@ def reached(keys: Keys, worlds: Sequence[Sequence[Piece]], sources: Keys) -> Mas
     Each world's pieces hold those states, in order.
     """
     graphs, size = [], len(keys)
-    for pieces in worlds:
+
+    def targets_of(piece: Piece) -> Ints:
         # One more node stands for all the states outside.
+        return (positions(keys, piece.successors) % (size + 1)).take(piece.targets)
+
+    for pieces in worlds:
         edges = offsets_of(np.concatenate([*(np.diff(piece.edges) for piece in pieces), [0]]))
-        places = (positions(keys, piece.successors) % (size + 1) for piece in pieces)
-        targets = [own.take(piece.targets) for own, piece in zip(places, pieces, strict=True)]
+        targets = in_parallel(targets_of, pieces, edges[-1] > budget.BATCH_WIDTH)
         graphs.append(
             csr(np.broadcast_to(1.0, edges[-1]), np.concatenate(targets), edges, size + 1)
         )

@@ -59,8 +59,11 @@ _MOST_WASTE = 64
 _SHARED = 3
 """A stage runs once for the rows that agree on what it reads, if so many do on average."""
 
-_ESTIMATED_SHARE = 50
-"""A stage is estimated once it takes one part in so many of the room, from as few of its rows."""
+_ESTIMATED = 4_000_000
+"""Entries of a stage beside which an estimate of its whole size takes little time."""
+
+_FEEDING_SHARE = 1 / 2
+"""The share of the room for a stage whose outcomes a later draw reads, which multiplies them."""
 
 Axes = dict[Axis, dict[str, Value]]
 """The slots of each axis, with a row for each of its codes."""
@@ -97,14 +100,15 @@ def _stored(stages: Sequence[Stage]) -> int:
 
 
 def build_stages(
-    world: World, remainder: Remainder, axes: Axes, ledger: Ledger, room: int
+    world: World, remainder: Remainder, axes: Axes, ledger: Ledger, room: int, most: float
 ) -> Staged:
     """Return the stages that follow the afterstates in the product of `axes`.
 
     Raises:
-        TooLarge: If their `size` is past the `room`, or a frame is past a limit.
+        TooLarge: If their `size` is past the `room`, they have more than the `most` entries, or a
+            frame is past a limit.
     """
-    return _Stager(world, remainder, axes, ledger, room).staged()
+    return _Stager(world, remainder, axes, ledger, room, most).staged()
 
 
 def distinct_values(values: Value, size: int) -> tuple[Value, int, Ints]:
@@ -139,10 +143,18 @@ class _Part(NamedTuple):
 
 class _Stager:
     def __init__(
-        self, world: World, remainder: Remainder, axes: Axes, ledger: Ledger, room: int
+        self,
+        world: World,
+        remainder: Remainder,
+        axes: Axes,
+        ledger: Ledger,
+        room: int,
+        most: float,
     ) -> None:
         self._world, self._remainder, self._ledger, self._room = world, remainder, ledger, room
-        nodes = (node for each in remainder.rounds for node in each)
+        self._most = most
+        nodes = [node for each in remainder.rounds for node in each]
+        self._drawing = Counter(slot for node in nodes if is_random(node) for slot in node.reads)
         self._readers = Counter([*remainder.results, *(s for node in nodes for s in node.reads)])
         self._axes: Axes = {}
         self._constants: dict[str, Value] = {}
@@ -261,6 +273,7 @@ class _Stager:
         axes = {axis: self._axes.pop(axis) for axis in inputs}
         for node in nodes:
             self._readers.subtract(node.reads)
+            self._drawing.subtract(node.reads if is_random(node) else ())
         given = [slot for values in axes.values() for slot in values]
         slots = given + [slot for node in nodes for slot in sorted(node.writes)]
         live = [slot for slot in slots if self._readers[slot]]
@@ -282,7 +295,7 @@ class _Stager:
         """Run `nodes` on each row. If they only earn or check, `is_passing` keeps the axes."""
         block, inputs = joined(nodes, set(live), live).block, tuple(axes)
         run = partial(self._run, block, axes, dict(self._constants), live)
-        parts = self._parts(run, size_of(inputs))
+        parts = _parts(run, size_of(inputs), self._room_for(live))
         if not (tables := [part.table for part in parts if part.table[1]]):
             return self._stage(inputs, (), parts, iter(())), None, run
         if is_passing:
@@ -312,7 +325,7 @@ class _Stager:
         firsts, classes = found
         own = {Axis(len(firsts)): (given := _slots_at(axes, firsts))}
         kernel, outputs, run = self._built(own, nodes, [s for s in live if s not in given])
-        if sizes_of(kernel.matrix.indptr, classes).sum() > self._room - _stored(self._stages):
+        if sizes_of(kernel.matrix.indptr, classes).sum() > self._room_for(live):
             raise TooLarge(limits.TRANSITIONS, "the model")
         riders, codes = axes, cast(Ints, np.arange(len(classes)))
         if outputs is None or kernel.outputs or not given.keys() <= set(live):
@@ -337,17 +350,11 @@ class _Stager:
         deviation = deviation_from_one(draws.probabilities, offsets_of(draws.lengths))
         return _Part(rows, run, draws, deviation, (table, size))
 
-    def _parts(self, run: Callable[[Ints], _Part], n_rows: int) -> list[_Part]:
-        parts, room = [], self._room - _stored(self._stages)
-        entries = held = 0
-        for part in _faultless(run, range(n_rows)):
-            parts.append(part)
-            entries += len(part.draws.targets)
-            before, held = held, held + part.size
-            is_due = before <= room / _ESTIMATED_SHARE < held
-            if held > room or (is_due and _least_size(run, n_rows) * held / entries > room):
-                raise TooLarge(limits.TRANSITIONS, "the model")
-        return parts
+    def _room_for(self, live: list[str]) -> float:
+        """Return the most entries for the next stage, after which these slots are `live`."""
+        share = _FEEDING_SHARE if any(self._drawing[slot] for slot in live) else 1
+        stored = _stored(self._stages)
+        return min((self._room - stored) * share, self._most - stored)
 
     def _stage(
         self, inputs: Frame, outputs: Frame, parts: Sequence[_Part], recodes: Iterator[Ints]
@@ -423,6 +430,18 @@ def _compacted(stage: Stage, outputs: Axes | None) -> tuple[Stage, Axes | None]:
     return replace(stage, outputs=_frame_of(joint), matrix=matrix), joint
 
 
+def _parts(run: Callable[[Ints], _Part], n_rows: int, room: float) -> list[_Part]:
+    """Run all the rows of a stage, unless they or an estimate show that it is past the `room`."""
+    parts, held = [], 0
+    for part in _faultless(run, range(n_rows)):
+        parts.append(part)
+        before, held = held, held + part.size
+        is_due = before <= min(room / 4, _ESTIMATED) < held
+        if held > room or (is_due and _least_size(run, n_rows) > room):
+            raise TooLarge(limits.TRANSITIONS, "the model")
+    return parts
+
+
 def _faultless(run: Callable[[Ints], _Part], rows: Sequence[int] | Ints) -> Iterator[_Part]:
     """Run `rows` in batches, each without those of its rows that have a fault."""
 
@@ -440,11 +459,17 @@ def _faultless(run: Callable[[Ints], _Part], rows: Sequence[int] | Ints) -> Iter
 
 
 def _least_size(run: Callable[[Ints], _Part], n_rows: int) -> float:
-    """Estimate the entries of a stage from a sample of its rows, less four standard errors."""
-    if (count := min(n_rows // _ESTIMATED_SHARE, 2_000)) < 20:
+    """Estimate the sum of the sizes of a stage's parts from samples, less four standard errors."""
+    if (count := min(n_rows // 50, 2_000)) < 20:
         return 0
     lengths = _sampled_lengths(run, n_rows, count)
-    return float(n_rows * (lengths.mean() - 4 * lengths.std() / count**0.5))
+    entries = n_rows * (lengths.mean() - 4 * lengths.std() / count**0.5)
+    # Only neighbouring rows show how many of a batch's outcomes are alike.
+    length = int(budget.BATCH_WIDTH / (lengths.mean() + 1)) + 1
+    batches = (range(first, min(first + length, n_rows)) for first in spread_sample(n_rows, 4))
+    parts = [part for rows in batches for part in _faultless(run, rows)]
+    sizes = sum(part.size for part in parts), sum(len(part.draws.targets) for part in parts)
+    return float(entries * sizes[0] / max(sizes[1], 1))
 
 
 def _sampled_lengths(run: Callable[[Ints], _Part], n_rows: int, count: int) -> Floats:

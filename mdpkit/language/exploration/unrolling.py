@@ -49,6 +49,7 @@ class Unrolled(NamedTuple):
         arguments: For each slot that holds an argument, the action's own slot.
         results: The slots that hold the items of the next state, in order, if there can be one.
         indices: The action's own slots of those arguments that choose among the state's items.
+        switches: Those of the arguments that alone decide whether something is drawn.
     """
 
     items: tuple[str, ...]
@@ -56,6 +57,7 @@ class Unrolled(NamedTuple):
     nodes: list[Node]
     results: tuple[str, ...]
     indices: frozenset[str]
+    switches: frozenset[str]
 
 
 def unroll(world: World, action: core.Action, known: Environment) -> Unrolled:
@@ -95,6 +97,7 @@ class _Unroller:
         # For each integer that is chosen or drawn, the slots that are live beside it at that time.
         self._known_with: dict[str, frozenset[str]] = {}
         self._guard_of: dict[str, Guard] = {}
+        self._conditions: list[frozenset[str]] = []
         self._accepted_by = {slot: variable for slot, (variable, _) in self._items.items()}
 
     def unroll(self, action: core.Action, known: Environment) -> Unrolled:
@@ -120,7 +123,10 @@ class _Unroller:
             if node.writes & indices and not contains(node.block, core.Draw, core.Chance):
                 indices |= node.reads
         chosen = frozenset(own for slot, own in arguments.items() if slot in indices)
-        return Unrolled(tuple(self._items), arguments, self._nodes, tuple(results), chosen)
+        conditions = (slots for slots in self._conditions if slots <= arguments.keys())
+        switches = frozenset(arguments[slot] for slots in conditions for slot in slots)
+        items = tuple(self._items)
+        return Unrolled(items, arguments, self._nodes, tuple(results), chosen, switches)
 
     def _block(self, statements: core.Block, guard: Guard) -> None:
         for statement in statements:
@@ -276,6 +282,8 @@ class _Unroller:
 
     def _branches(self, node: core.If | core.Chance, guard: Guard) -> None:
         arms = list(self._possible_arms(node))
+        if isinstance(node, core.If) and any(_draws(arm.body) for arm in arms):
+            self._conditions += (reads(arm.head) for arm in arms)
         if isinstance(node, core.If) and arms[0].head is None:
             self._block(arms[0].body, guard)
         elif all(_draws(arm.body) < 2 for arm in arms):

@@ -13,15 +13,22 @@ Slots: TypeAlias = frozenset[str]
 
 def reads(*nodes: core.Expression | None) -> Slots:
     """Return the slots that the expressions read."""
-    return frozenset().union(*(_reads(node) for node in nodes if node))
+    found, pending = set[str](), list(nodes)
+    # The common kinds of node take no call, since the compiler asks this very often.
+    for node in pending:
+        if type(node) is core.Slot:
+            found.add(node.name)
+        elif type(node) is core.Apply:
+            pending += node.arguments
+        elif node and type(node) is not core.Literal:
+            found |= _reads(node)
+    return frozenset(found)
 
 
 def _reads(node: core.Expression) -> Set[str]:
     match node:
-        case core.Slot():
-            return {node.name}
-        case core.Apply(_, _, operands) | core.Logic(_, _, operands):
-            return reads(*operands)
+        case core.Logic():
+            return reads(*node.operands)
         case core.Conditional():
             return reads(node.test, node.then, node.otherwise)
         case core.Invoke():
