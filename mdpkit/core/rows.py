@@ -6,7 +6,7 @@ Such groups are the pairs of each state, and the nonzeros of each row.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mdpkit.core.types import Csr, Floats, Ints, Mask
+from mdpkit.core.types import Csr, Floats, Ints
 
 SUM_TOLERANCE = 1e-9
 """How far from 1 the probabilities of a row may sum, as rounding in whatever wrote them."""

@@ -102,6 +102,14 @@ class Stage:
         return int(np.diff(self.matrix.indptr).max())
 
     @cached_property
+    def is_identity(self) -> bool:
+        """Whether it only renames its axes, as a draw does in a case that switches it off."""
+        matrix, size = self.matrix, self.n_inputs
+        if self.amounts or not size == self.n_outputs == matrix.nnz or self.longest_row > 1:
+            return False
+        return np.array_equal(matrix.indices, np.arange(size)) and bool((matrix.data == 1).all())
+
+    @cached_property
     def can_stop(self) -> bool:
         return bool(self.matrix.indices.max(initial=-1) == size_of(self.outputs))
 

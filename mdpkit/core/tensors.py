@@ -42,6 +42,9 @@ class Product:
         best = min(options, key=lambda option: option[0])
         self.cost, self._is_dense, (self.layers, self.width), self.operand, self.before = best
         self._times = dense_times if self._is_dense else sparse_times
+        self._is_arithmetic = not stage.is_identity
+        if stage.is_identity:
+            self.cost, self._is_dense, self._times = 0.0, False, _unchanged
 
     @cached_property
     def _matrix(self) -> Any:
@@ -68,7 +71,7 @@ class Product:
             values += stopped * self._stopping[:, None]
         if amount in self.stage.amounts:
             values += self.stage.amounts[amount][:, None]
-        return np.ceil(values, out=values) if possible else values
+        return np.ceil(values, out=values) if possible and self._is_arithmetic else values
 
     def highest(self, values: Floats, stopped: float) -> Floats:
         return highest_in_rows(self.stage.matrix, self._shaped(values), stopped)
@@ -78,7 +81,7 @@ class Product:
         if self.stage.can_stop:
             stopped = float(self._stopping @ masses.sum(axis=(0, 2)))
         masses = self._times(self._transpose, masses)
-        if possible:
+        if possible and self._is_arithmetic:
             np.ceil(masses, out=masses)
         return masses, stopped
 
@@ -150,6 +153,14 @@ class Cases:
         # Too few cases to share evenly leave the threads to their products.
         in_parallel(run, list(self._cases), 4 * (-count % thread_count()) < count)
         return results
+
+
+def _unchanged(_: Any, tensor: Floats, result: Floats | None = None) -> Floats:
+    """Multiply by an identity matrix."""
+    if result is None:
+        return tensor
+    np.copyto(result, tensor)
+    return result
 
 
 def _products(stages: Sequence[Stage], after: Frame) -> list[Product]:

@@ -370,8 +370,9 @@ class FactoredSearch:
         if len(frontier) and 2 * len(seen) <= self._space.size:
             may_take_box, count = self._may_take_box, len(seen)
             with suppress(TooLarge):
-                box = self._whole_box(seen, frontier, _LARGE_ROUND)
-                self.models = box or self._compile(seen, frontier, _LARGE_ROUND)
+                most = min(_LARGE_ROUND, limits.TRANSITIONS.value / 20)
+                box = self._whole_box(seen, frontier, most)
+                self.models = box or self._compile(seen, frontier, most)
                 return seen, frontier
             seen, frontier = self._scouted(seen, frontier)
             # Where samples find nothing new, the rest of the box is likely out of reach.
