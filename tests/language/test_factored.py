@@ -334,6 +334,19 @@ def test_a_small_frontier_is_followed_without_a_product(monkeypatch, is_compiled
         assert found.tolist() == (pairs @ flat.transitions > 0).tolist()
 
 
+def test_a_clock_does_not_tie_the_other_variables_together():
+    flat, factored = both("""var season: 0..11; var stock: 0..9; var due: 0..4
+        action order(n: 0..4) {
+            sold ~ poisson(1 + season / 4, max=stock)
+            stock = min(stock - sold + due, 9)
+            due = n
+            season = (season + 1) % 12
+        }""")
+    (branch,) = factored.operator.branches
+    assert len(branch.contraction.entry) > 1
+    assert_same_operator(factored.operator, flat.transitions)
+
+
 def test_a_part_of_an_expression_is_an_afterstate():
     text = """var stock: 0..20; var due: 0..5
         action order(n: 0..5) {

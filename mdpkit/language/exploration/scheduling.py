@@ -227,6 +227,7 @@ class _Scheduler:
         self._writers = {slot: k for k, node in enumerate(nodes) for slot in node.writes}
         self._results = step.results
         self._readers = Counter([*step.results, *(slot for node in nodes for slot in node.reads)])
+        self._used = frozenset(self._readers)
         self._is_random = list(map(is_random, nodes))
         self._needs: list[set[int]] = []
         self._depths: list[int] = []
@@ -298,14 +299,26 @@ class _Scheduler:
                 self._take(number)
                 taken.append(number)
         needed: set[int] = set()
-        for number in reversed(taken):
-            if number not in needed and self._is_redundant(node := self._nodes[number]):
-                self._left[number] = None
-                self._readers.update(node.reads)
+        checks = [number for number in taken if self._is_check(self._nodes[number])]
+        for number in (each for each in reversed(taken) if each not in checks):
+            if number not in needed and self._is_redundant(self._nodes[number]):
+                self._put_back(number)
             else:
                 needed |= self._needs[number]
+        for number in checks:
+            if not self._left.keys().isdisjoint(self._needs[number]):
+                self._put_back(number)
         self._left = dict.fromkeys(sorted(self._left))
         return [self._nodes[number] for number in taken if number not in self._left]
+
+    def _put_back(self, number: int) -> None:
+        self._left[number] = None
+        self._readers.update(self._nodes[number].reads)
+
+    def _is_check(self, node: Node) -> bool:
+        """Whether it only tests one slot, as for its domain, and so can wait for that slot."""
+        is_used = not node.writes.isdisjoint(self._used)
+        return len(node.reads) == 1 and not (is_used or contains(node.block, core.Earn))
 
     def _is_redundant(self, node: Node) -> bool:
         """Whether it only computes live slots from others that stay live anyway."""
