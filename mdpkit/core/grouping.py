@@ -15,6 +15,8 @@ _STRIDE = 37
 
 _LONG_RUN = 32
 
+_MANY_KEYS = 10_000
+
 
 class Groups(NamedTuple):
     """`order` sorts the rows; in that order, `leads` marks the first row of each group."""
@@ -137,22 +139,34 @@ def _group_keys(keys: Ints, count: int) -> Groups:
 
 
 def distinct(keys: Any) -> Any:
-    """`np.unique`, by sorting, which is the faster way for integers."""
+    """`np.unique`, by marks or by sorting, which are the faster ways for integers."""
+    if len(keys) > _MANY_KEYS and keys.dtype.kind == "i" and (marked := _marked(keys, 2)):
+        return (np.flatnonzero(marked[0]) + marked[1]).astype(keys.dtype, copy=False)
     ordered = np.sort(keys)
     return ordered[_changes(ordered)]
 
 
+def _marked(keys: Any, spread: int) -> tuple[Mask, int, Any] | None:
+    """Return a mask of the keys, the key of its first place, and the place of each key.
+
+    The result is None if the keys span `spread` times as many numbers as they are, or more.
+    """
+    low, high = int(keys.min()), int(keys.max())
+    if high - low >= spread * len(keys):
+        return None
+    first = low if low < 0 or 2 * low > high else 0
+    places, present = keys - first if first else keys, np.zeros(high - first + 1, bool)
+    mark(present, places)
+    return present, first, places
+
+
 def factorize(keys: Any) -> tuple[Any, Ints]:
     """The distinct keys in order, and the position of each key among them."""
-    if keys.dtype != object and len(keys):
-        low, high = int(keys.min()), int(keys.max())
-        if high - low < 8 * len(keys):
-            first = low if low < 0 or 2 * low > high else 0
-            offsets, present = keys - first if first else keys, np.zeros(high - first + 1, bool)
-            mark(present, offsets)
-            found, positions = np.flatnonzero(present), np.empty(len(present), np.int32)
-            positions[found] = np.arange(len(found), dtype=np.int32)
-            return found + first, gather(positions, offsets)
+    if keys.dtype != object and len(keys) and (marked := _marked(keys, 8)):
+        present, first, places = marked
+        found, positions = np.flatnonzero(present), np.empty(len(present), np.int32)
+        positions[found] = np.arange(len(found), dtype=np.int32)
+        return found + first, gather(positions, places)
     if 4 * np.count_nonzero(leads := _changes(keys)) < len(keys):
         # Of a run of equal keys, only the first needs sorting.
         known, numbers = factorize(keys[starts := np.flatnonzero(leads)])

@@ -4,6 +4,7 @@ Importing this imports numba. Any operator has the same step in NumPy.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +33,9 @@ def best_pairs(
     and of `best`.
     """
     offsets, rewards, afterstates, decided = model
-    arrays = offsets.view(np.uint32), rewards, afterstates.view(np.uint32), decided, means, values
-    task = partial(_best_pairs, *map(read_only, arrays), best, pairs.view(np.uint32))
+    unsigned = offsets.view(np.uint32), afterstates.view(np.uint32)
+    arrays = tuple(map(read_only, (*unsigned, rewards, decided, means, values)))
+    task = partial(_best_pairs, arrays, best, pairs.view(np.uint32))
     # A state takes about as long as two pairs.
     work = len(rewards) + 2 * len(best)
     parts = in_parts(task, len(best), work, lambda state: offsets.item(state) + 2 * state)
@@ -43,17 +45,9 @@ def best_pairs(
 
 @kernel
 def _best_pairs(
-    offsets: Ints,
-    rewards: Floats,
-    afterstates: Ints,
-    decided: Mask,
-    means: Floats,
-    values: Floats,
-    best: Floats,
-    pairs: Ints,
-    first: int,
-    stop: int,
+    arrays: tuple[Any, ...], best: Floats, pairs: Ints, first: int, stop: int
 ) -> tuple[float, float, float, float]:
+    offsets, afterstates, rewards, decided, means, values = arrays
     low, high, least, most = np.inf, -np.inf, np.inf, -np.inf
     for state in range(np.uint64(first), np.uint64(stop)):
         choice = pair = np.uint64(offsets[state])

@@ -41,8 +41,7 @@ class Product:
             options.append((cost, is_dense, shape, outer + outputs + inner, outer + inputs + inner))
         best = min(options, key=lambda option: option[0])
         self.cost, self._is_dense, (self.layers, self.width), self.operand, self.before = best
-        self._times = dense_times if self._is_dense else sparse_times
-        self._is_arithmetic = not stage.is_identity
+        self._times: Callable[..., Floats] = dense_times if self._is_dense else sparse_times
         if stage.is_identity:
             self.cost, self._is_dense, self._times = 0.0, False, _unchanged
 
@@ -71,7 +70,7 @@ class Product:
             values += stopped * self._stopping[:, None]
         if amount in self.stage.amounts:
             values += self.stage.amounts[amount][:, None]
-        return np.ceil(values, out=values) if possible and self._is_arithmetic else values
+        return np.ceil(values, out=values) if possible and not self.stage.is_identity else values
 
     def highest(self, values: Floats, stopped: float) -> Floats:
         return highest_in_rows(self.stage.matrix, self._shaped(values), stopped)
@@ -81,7 +80,7 @@ class Product:
         if self.stage.can_stop:
             stopped = float(self._stopping @ masses.sum(axis=(0, 2)))
         masses = self._times(self._transpose, masses)
-        if possible and self._is_arithmetic:
+        if possible and not self.stage.is_identity:
             np.ceil(masses, out=masses)
         return masses, stopped
 

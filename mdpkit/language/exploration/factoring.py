@@ -445,14 +445,13 @@ class FactoredSearch:
         uses = _USES if is_whole and models[0].size.pairs > _ROUND / 5 else 1
         operators = [model.operator(columns, uses) for model in models]
         compiled = positions(models[0].keys, columns)
-        frontier = np.zeros(len(columns), bool)
-        frontier[positions(columns, sources)] = True
-        while len(leaving := compiled[frontier & (compiled >= 0)]) and not reached.all():
-            frontier = np.zeros_like(reached)
+        frontier = positions(columns, sources)
+        while len(leaving := (own := compiled.take(frontier))[own >= 0]) and not reached.all():
+            found = reached.copy()
             for model, operator in zip(models, operators, strict=True):
                 pairs = members(model.offsets, leaving)
                 if model.faulty_pairs is not None:
                     pairs = pairs[~model.faulty_pairs[pairs]]
-                frontier |= operator.successors(pairs) & ~reached
-            reached |= frontier
+                found |= operator.successors(pairs)
+            frontier, reached = np.flatnonzero(found ^ reached), found
         return columns[reached]

@@ -23,7 +23,7 @@ def positions(keys: Keys, wanted: Keys) -> Ints:
         first, stop = keys.searchsorted([low, high + 1]).tolist()
         keys = keys[first:stop]
         if stop - first == high - low + 1:
-            return (wanted - (low - first)).astype(np.int32)
+            return np.asarray(wanted - (low - first), np.int32)
         if np.array_equal(keys, wanted):
             return np.arange(first, stop, dtype=np.int32)
         # A table of the whole stretch beats bisection, unless it is mostly gaps or unasked for.

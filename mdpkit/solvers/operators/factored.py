@@ -133,7 +133,8 @@ class FactoredOperator(TransitionsOperator):
             return super().backup(rewards, discount, decided, values, out, policy)
         from mdpkit.core.maxima import best_pairs
 
-        means = self.transitions.expect_afterstates(discount * values, False, *self._means)
+        future = discount * values if discount < 1 else values
+        means = self.transitions.expect_afterstates(future, False, *self._means)
         self._means[:] = [means]
         pairs = np.empty_like(policy) if self.is_chain else policy
         model = self.offsets, rewards, self.transitions.afterstates, decided
