@@ -1,9 +1,10 @@
-"""The bundled models that factor give the published or independently computed values."""
+"""The models that factor give the published or independently computed values."""
 
 import pytest
 
 import mdpkit
-from tests.benchmarks import by_hand
+from tests.benchmarks import by_hand, economics, held_out, operations
+from tests.language import forms
 
 
 def solved(name, **params):
@@ -26,3 +27,18 @@ def test_lost_sales(lead, cost):
 def test_savings(size):
     solution = solved("savings", points=size[0], levels=size[1])
     assert solution.values[0] == pytest.approx(by_hand.savings(*size), abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "params"),
+    [
+        pytest.param(each.MODELS[name], params, id=name)
+        for each in (operations, economics, held_out)
+        for name, params in each.SMALL.items()
+    ],
+)
+def test_a_model_of_the_benchmark_agrees_with_its_solver_in_numpy(model, params):
+    text, _, baseline, state = model
+    with forms.factored():
+        values = mdpkit.solve(mdpkit.loads(text, params=params)).values
+    assert values[state] == pytest.approx(baseline(**params), abs=3e-6)

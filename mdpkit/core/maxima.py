@@ -33,8 +33,8 @@ def best_pairs(
     and of `best`.
     """
     offsets, rewards, afterstates, decided = model
-    unsigned = offsets.view(np.uint32), afterstates.view(np.uint32)
-    arrays = tuple(map(read_only, (*unsigned, rewards, decided, means, values)))
+    unsigned = (read_only(each.view(np.uint32)) for each in (offsets, afterstates))
+    arrays = *unsigned, read_only(rewards), read_only(decided), read_only(means), read_only(values)
     task = partial(_best_pairs, arrays, best, pairs.view(np.uint32))
     # A state takes about as long as two pairs.
     work = len(rewards) + 2 * len(best)
