@@ -28,6 +28,9 @@ _DENSE, _DENSE_RIDER, _BLAS_CALL = 0.22, 0.035, 50
 _FUSION_CALL, FUSION, _TERM = 300_000, 12, 3
 """For a product of two stages: once, for each entry that it reads or writes, and for each term."""
 
+_SECOND_PLAN = 300_000_000
+"""The time of all uses from which it pays to try another order of fusions."""
+
 _REACH = 4
 """How many places apart two stages may be, to be moved together and fused."""
 
@@ -125,15 +128,45 @@ def reordered(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def fused(stages: Sequence[Stage], exit: Frame, uses: float) -> list[Stage]:
-    """Replace two stages by their product wherever that saves time, the best return first."""
+    """Replace two stages by their product wherever that saves time.
+
+    A greedy choice can tie the draws that a later stage joins into one large kernel. So if much
+    time is at stake, a second plan is tried in which such joins come last.
+    """
+
+    def time_of(plan: Sequence[Stage]) -> float:
+        return product_time(map(cost_shape, plan), size_of(exit))
+
+    products: dict[tuple[Stage, Stage], Stage] = {}
+    plans = [_greedy(stages, exit, uses, products, defers_joins=False)]
+    has_join = any(_is_join(stages, place) for place in range(len(stages)))
+    if has_join and time_of(plans[0]) * uses > _SECOND_PLAN:
+        plans.append(_greedy(stages, exit, uses, products, defers_joins=True))
+    return min(plans, key=time_of)
+
+
+def _is_join(stages: Sequence[Stage], place: int) -> bool:
+    return sum(feeds(each, stages[place]) for each in stages[:place]) > 1
+
+
+def _greedy(
+    stages: Sequence[Stage],
+    exit: Frame,
+    uses: float,
+    products: dict[tuple[Stage, Stage], Stage],
+    *,
+    defers_joins: bool,
+) -> list[Stage]:
+    """Fuse pairs of stages, the best return first. `products` has those that were computed."""
     stages = list(stages)
-    queue: list[tuple[float, int, Stage, Stage]] = []
+    queue: list[tuple[bool, float, int, Stage, Stage]] = []
     serial = count()
 
     def offer(pairs: Iterable[tuple[int, int]]) -> None:
         for k, other in pairs:
             if k >= 0 and other < len(stages) and (fusion := _Fusion.of(stages, k, other, exit)):
-                heappush(queue, (-fusion.promise, next(serial), stages[k], stages[other]))
+                waits = defers_joins and _is_join(stages, other)
+                heappush(queue, (waits, -fusion.promise, next(serial), stages[k], stages[other]))
 
     steps = range(1, _REACH + 1)
     offer((k, k + step) for k in range(len(stages)) for step in steps)
@@ -143,7 +176,9 @@ def fused(stages: Sequence[Stage], exit: Frame, uses: float) -> list[Stage]:
             start, last = sorted([stages.index(first), stages.index(second)])
             fusion = _Fusion.of(stages, start, last, exit)
             if fusion and fusion.pays(uses):
-                stages[start : last + 1] = *fusion.early, fusion.product(), *fusion.late
+                pair = stages[start], stages[last]
+                products[pair] = products.get(pair) or fusion.product()
+                stages[start : last + 1] = *fusion.early, products[pair], *fusion.late
                 k = start + len(fusion.early)
                 offer(pair for step in steps for pair in ((k - step, k), (k, k + step)))
     return stages

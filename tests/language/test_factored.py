@@ -18,7 +18,7 @@ from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
 from mdpkit.language.exploration import afterstates, staging, terms
 from mdpkit.language.review import review
-from tests.benchmarks import by_hand, texts
+from tests.benchmarks import by_hand, held_out, texts
 from tests.language import forms
 from tests.language.programs import programs
 from tests.language.tabulate import compiled, states
@@ -370,6 +370,31 @@ def test_an_argument_that_switches_draws_ties_no_stages_together():
     assert [each.n_afterstates for each in factored.operator.branches] == [1000] * 4
     assert factored.has_same_pairs(flat)
     assert_same_operator(factored.operator, flat.transitions)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "",
+        "j = (j + 1) % 3",
+        "j ~ uniform(0..j); cost q[j]",
+        "chance { 0.2: stop; 0.3: j = 0; else: pass }",
+        "while j < 2 and q[j] == 0 { j += 1 }",
+        "reward q[j]; stop",
+    ],
+)
+def test_a_variable_that_chooses_an_item_ties_no_others_to_it(rest):
+    flat, factored = both(f"""var j: 0..2; var q[3]: 0..5
+        action serve(n: 1..2) when q[j] >= n or n == 1 {{ q[j] ~ binomial(q[j], 0.3 * n); {rest} }}
+        action move {{ j = 2 - j; reward q[j] }}""")
+    assert factored.has_same_pairs(flat)
+    assert factored.rewards == pytest.approx(flat.rewards, abs=1e-12)
+    assert_same_operator(factored.operator, flat.transitions)
+    assert rest or factored.operator.stored_size <= 3 * 2 * 21
+
+
+def test_a_join_of_two_draws_does_not_tie_them_into_one_kernel():
+    assert mdpkit.loads(held_out.CLOSED_LOOP).operator.stored_size < 500_000
 
 
 def test_choices_that_the_guard_rules_out_do_not_count_as_variants():

@@ -27,7 +27,7 @@ from mdpkit.language.exploration.scheduling import Remainder, Schedule, schedule
 from mdpkit.language.exploration.sizes import Size
 from mdpkit.language.exploration.steps import KEY
 from mdpkit.language.exploration.terms import Part
-from mdpkit.language.exploration.unrolling import item_slots, state_items, unroll
+from mdpkit.language.exploration.unrolling import Unrolled, item_slots, state_items, unroll
 from mdpkit.language.lowering.liveness import reads
 
 LOOPS = -1
@@ -102,9 +102,31 @@ def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Actio
         variants = list(islice(_variants(world, action, slots), most + 1))
         if 0 < len(variants) <= most:
             for variant, known in variants:
-                yield variant, schedule(unroll(world, variant, known))
+                own = unroll(world, variant, known)
+                yield from _by_pointer(world, variant, known, own, _MOST_VARIANTS // len(variants))
             return
-    yield _folded(world, action, {}), schedule(step)
+    yield from _by_pointer(world, _folded(world, action, {}), {}, step, _MOST_VARIANTS)
+
+
+def _by_pointer(
+    world: World, action: core.Action, known: Environment, step: Unrolled, most: int
+) -> Iterator[tuple[core.Action, Schedule]]:
+    """Yield an action with the schedule of its `step`, or else at `most` so many variants.
+
+    There is one for each value of a variable that chooses an item of the state for a draw.
+    """
+    plan, items, at = schedule(step), item_slots(world), action.at
+    drawing = (node for nodes in plan.remainder.rounds for node in nodes)
+    read = step.pointers & set[str]().union(*(node.reads for node in drawing))
+    slot = min(sorted(read), key=lambda each: items[each][0].size, default=None)
+    if slot is None or (variable := items[slot][0]).size > most:
+        yield action, plan
+        return
+    for value in variable.domain.values(np.arange(variable.size)):
+        holds = core.Apply(at, "==", (core.Slot(at, slot), core.Literal(at, value)))
+        guard = core.Logic(at, "and", (holds, action.guard)) if action.guard else holds
+        own = known | {variable.name: core.Literal(at, value)}
+        yield action._replace(guard=guard), schedule(unroll(world, action, own))
 
 
 def _variants(

@@ -50,6 +50,7 @@ class Unrolled(NamedTuple):
         results: The slots that hold the items of the next state, in order, if there can be one.
         indices: The action's own slots of those arguments that choose among the state's items.
         switches: Those of the arguments that alone decide whether something is drawn.
+        pointers: Those of the `items` that are single variables, and choose among the others.
     """
 
     items: tuple[str, ...]
@@ -58,10 +59,11 @@ class Unrolled(NamedTuple):
     results: tuple[str, ...]
     indices: frozenset[str]
     switches: frozenset[str]
+    pointers: frozenset[str]
 
 
 def unroll(world: World, action: core.Action, known: Environment) -> Unrolled:
-    """Return the step of `action`, with some arguments `known`. Call it within a budget."""
+    """Return the step of `action`, with some arguments or variables `known`, within a budget."""
     return _Unroller(world).unroll(action, known)
 
 
@@ -113,6 +115,8 @@ class _Unroller:
         results = []
         always_stops = any(isinstance(each, core.Stop) for each in action.step.random)
         for name, variable in () if always_stops else variables.items():
+            if name in known:
+                self._assign_variable(at, variable, self._values[name])
             for position, item in enumerate(_slots_in(self._values[name])):
                 results.append(item.name)
                 if item.name not in self._items:
@@ -125,8 +129,9 @@ class _Unroller:
         chosen = frozenset(own for slot, own in arguments.items() if slot in indices)
         conditions = (slots for slots in self._conditions if slots <= arguments.keys())
         switches = frozenset(arguments[slot] for slots in conditions for slot in slots)
+        pointers = frozenset(s for s, (v, _) in self._items.items() if s in indices and not v.count)
         items = tuple(self._items)
-        return Unrolled(items, arguments, self._nodes, tuple(results), chosen, switches)
+        return Unrolled(items, arguments, self._nodes, tuple(results), chosen, switches, pointers)
 
     def _block(self, statements: core.Block, guard: Guard) -> None:
         for statement in statements:
