@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from tests.benchmarks.by_hand import capped, choosing, iterate, poisson
+from tests.benchmarks.operations import along, arrivals
 
 
 def tauchen(grid, means, sd):
@@ -421,7 +422,47 @@ def elevator(floors=7):
     return -choosing(-costs, after, expect, shape, 1, 20)
 
 
+# A life cycle with a house that is costly to change, and medical bills that depend on health.
+LIFE_CYCLE = """param points = 120
+    param levels = 11
+    param years = 40
+    let ages = [[0.9, 0.08, 0.02], [0.2, 0.7, 0.1], [0.05, 0.15, 0.8]]
+    var assets: 0..points - 1
+    var house: 0..3
+    var wage: linspace(-0.8, 0.8, levels)
+    var health: 0..2
+    let cash = 0.103 * assets + exp(wage) * (1 - 0.2 * health) + house
+    let eaten(saved, size) = cash - 0.1 * saved - 1.04 * size - (0 if size == house else 0.15)
+    action plan(saved: 0..points - 1, size: 0..3) when eaten(saved, size) > 0.01 {
+        reward log(eaten(saved, size)) + 0.15 * log(size + 1)
+        house = size
+        health ~ categorical(ages[health])
+        bills ~ poisson(0.3 + 1.5 * health, max=saved)
+        assets = saved - bills
+        wage ~ normal(0.9 * wage, 0.15)
+    }
+    maximize horizon(years, discount=0.96)"""
+
+
+def life_cycle(points=120, levels=11, years=40):
+    x, k, h = np.linspace(-0.8, 0.8, levels), np.arange(points), np.arange(4)
+    ages = np.array([[0.9, 0.08, 0.02], [0.2, 0.7, 0.1], [0.05, 0.15, 0.8]])
+    follows = 0.96 * tauchen(x, 0.9 * x, 0.15)
+    bills = np.array([arrivals(0.3 + 1.5 * each, points - 1)[::-1, ::-1] for each in range(3)])
+    health, wage, assets, house, saved, size = np.ix_(range(3), x, k, h, k, h)
+    cash = 0.103 * assets + np.exp(wage) * (1 - 0.2 * health) + house
+    eaten = cash - 0.1 * saved - (1.04 * size + 0.15 * (size != house))
+    rewards = np.log(np.maximum(eaten, 0.01)) + 0.15 * np.log(size + 1)
+    rewards = np.where(eaten > 0.01, rewards, -np.inf).reshape(3 * levels, 4 * points, -1)
+    v = np.zeros((3, levels, points, 4))
+    for _ in range(years):
+        means = along(ages, bills[:, None] @ along(follows, v, 1), 0).reshape(3 * levels, -1)
+        v = np.reshape([(r + m).max(1) for r, m in zip(rewards, means, strict=True)], v.shape)
+    return v.flat[0]
+
+
 MODELS = {
+    "life_cycle": (LIFE_CYCLE, {}, life_cycle, 0),
     "investment": (INVESTMENT, {}, investment, 0),
     "bankruptcy": (BANKRUPTCY, {}, bankruptcy, 0),
     "careers": (CAREERS, {}, careers, 0),
@@ -432,6 +473,7 @@ MODELS = {
 }
 
 SMALL = {
+    "life_cycle": {"points": 8, "levels": 3, "years": 5},
     "investment": {"capitals": 12, "labours": 9, "levels": 7},
     "bankruptcy": {"points": 17, "levels": 7},
     "careers": {"years": 4},

@@ -9,157 +9,156 @@ from scipy import stats
 
 from tests.benchmarks.by_hand import choosing, iterate
 from tests.benchmarks.economics import tauchen
-from tests.benchmarks.operations import along, arrivals, thinning
+from tests.benchmarks.operations import along, arrivals
 
-# What is sold comes back after use, and some of that can be repaired and sold again.
-CLOSED_LOOP = """param shelf = 60
-    param market = 90
-    param yard = 40
-    param most = 12
-    var stock: 0..shelf
-    var in_use: 0..market
-    var cores: 0..yard
-    action make(n: 0..min(most, shelf - stock)) {
-        cost 4 * n + (10 if n > 0 else 0) + 0.1 * stock + 0.05 * cores
-        stock += n
-        repaired ~ binomial(min(cores, 8), 0.6)
-        cores = max(cores - 8, 0)
-        stock = min(stock + repaired, shelf)
-        returned ~ binomial(in_use, 0.1)
-        in_use -= returned
-        cores = min(cores + returned, yard)
-        sold ~ poisson(7, max=stock)
-        stock -= sold
-        in_use = min(in_use + sold, market)
-        reward 9 * sold
+# Two products are assembled to order, each from a part of its own and from one that they share.
+ASSEMBLY = """param shelf = 59
+    param batch = 16
+    var parts[3]: 0..shelf
+    def sell(own, rate, price) {
+        sold ~ poisson(rate, max=min(parts[own], parts[1]))
+        parts[own] -= sold
+        parts[1] -= sold
+        reward price * sold
     }
-    maximize average"""
-
-
-def closed_loop(shelf=60, market=90, yard=40, most=12):
-    """Each flow is a sparse kernel on two axes, which take turns in front."""
-    s, u, c = (np.arange(size + 1) for size in (shelf, market, yard))
-
-    def flow(masses, left, room):
-        """From a source and a sink to the sink and the source. `masses` is by source and amount."""
-        source, amount = np.nonzero(masses)
-        sink, width = np.arange(room + 1)[:, None], len(masses)
-        rows = source * (room + 1) + sink
-        columns = np.minimum(sink + amount, room) * width + left(source, amount)
-        data = np.broadcast_to(masses[source, amount], rows.shape)
-        return sp.csr_array((data.ravel(), (rows.ravel(), columns.ravel())), [rows.max() + 1] * 2)
-
-    after_sales = arrivals(7, shelf)[::-1, ::-1]
-    sales = np.tril(after_sales[s[:, None], s[:, None] - s])
-    sell = flow(sales, np.subtract, market)
-    come_back = flow(thinning(0.1, market), np.subtract, yard)
-    yields = stats.binom.pmf(np.arange(9), np.minimum(c, 8)[:, None], 0.6)
-    repair = flow(yields, lambda cores, _: np.maximum(cores - 8, 0), shelf)
-    income = np.repeat(9 * sales @ s, market + 1)[:, None]
-    in_use, stock, cores, n = np.ix_(u, s, c, range(most + 1))
-    rewards = -(4 * n + 10 * (n > 0) + 0.1 * stock + 0.05 * cores)
-    rewards = np.where(stock + n <= shelf, rewards, -np.inf)
-    afterstates = (cores * len(s) + np.minimum(stock + n, shelf)) * len(u) + in_use
-
-    def expect(v):  # from in use, stock and cores to cores, stock and in use
-        v = (sell @ v.reshape(-1, len(c)) + income).reshape(len(s), len(u), len(c))
-        v = come_back @ v.transpose(2, 1, 0).reshape(-1, len(s))
-        return repair @ v.reshape(len(u), len(c), len(s)).transpose(2, 1, 0).reshape(-1, len(u))
-
-    return choosing(rewards, afterstates, expect, (len(u), len(s), len(c)), 1, 10)
-
-
-# A life cycle with a house that is costly to change, and medical bills that depend on health.
-LIFE_CYCLE = """param points = 120
-    param levels = 11
-    param years = 40
-    let ages = [[0.9, 0.08, 0.02], [0.2, 0.7, 0.1], [0.05, 0.15, 0.8]]
-    var assets: 0..points - 1
-    var house: 0..3
-    var wage: linspace(-0.8, 0.8, levels)
-    var health: 0..2
-    let cash = 0.103 * assets + exp(wage) * (1 - 0.2 * health) + house
-    let eaten(saved, size) = cash - 0.1 * saved - 1.04 * size - (0 if size == house else 0.15)
-    action plan(saved: 0..points - 1, size: 0..3) when eaten(saved, size) > 0.01 {
-        reward log(eaten(saved, size)) + 0.15 * log(size + 1)
-        house = size
-        health ~ categorical(ages[health])
-        bills ~ poisson(0.3 + 1.5 * health, max=saved)
-        assets = saved - bills
-        wage ~ normal(0.9 * wage, 0.15)
+    action make(i: 0..2) {
+        cost 20
+        good ~ binomial(batch, 0.85)
+        parts[i] = min(parts[i] + good, shelf)
     }
-    maximize horizon(years, discount=0.96)"""
-
-
-def life_cycle(points=120, levels=11, years=40):
-    x, k, h = np.linspace(-0.8, 0.8, levels), np.arange(points), np.arange(4)
-    ages = np.array([[0.9, 0.08, 0.02], [0.2, 0.7, 0.1], [0.05, 0.15, 0.8]])
-    follows = 0.96 * tauchen(x, 0.9 * x, 0.15)
-    bills = np.array([arrivals(0.3 + 1.5 * each, points - 1)[::-1, ::-1] for each in range(3)])
-    health, wage, assets, house, saved, size = np.ix_(range(3), x, k, h, k, h)
-    cash = 0.103 * assets + np.exp(wage) * (1 - 0.2 * health) + house
-    eaten = cash - 0.1 * saved - (1.04 * size + 0.15 * (size != house))
-    rewards = np.log(np.maximum(eaten, 0.01)) + 0.15 * np.log(size + 1)
-    rewards = np.where(eaten > 0.01, rewards, -np.inf).reshape(3 * levels, 4 * points, -1)
-    v = np.zeros((3, levels, points, 4))
-    for _ in range(years):
-        means = along(ages, bills[:, None] @ along(follows, v, 1), 0).reshape(3 * levels, -1)
-        v = np.reshape([(r + m).max(1) for r, m in zip(rewards, means, strict=True)], v.shape)
-    return v.flat[0]
-
-
-# A crew drives between three sites. Wear grows with the weather, and a repair may fail.
-TRAVELLING_CREW = """param worn = 39
-    let weathers = [[0.8, 0.15, 0.05], [0.3, 0.5, 0.2], [0.1, 0.4, 0.5]]
-    var weather: 0..2
-    var crew: 0..2
-    var wear[3]: 0..worn
-    action drive(to: 0..2) { cost 2 * abs(to - crew); crew = to }
-    action repair when weather < 2 {
-        cost 6
-        wear[crew] ~ binomial(wear[crew], 0.15)
-    }
+    action idle { }
     each step {
-        for i in 0..2 {
-            more ~ poisson((1 + weather) * (0.4 + 0.1 * i), max=worn - wear[i])
-            wear[i] += more
-            cost 30 * (wear[i] / worn) ** 2
-        }
-        weather ~ categorical(weathers[weather])
+        sell(0, 2.5, 12)
+        sell(2, 3.0, 9)
+        cost 0.1 * sum(parts)
     }
-    minimize discounted(0.98)"""
+    maximize discounted(0.98)"""
 
 
-def travelling_crew(worn=39):
-    weathers = 0.98 * np.array([[0.8, 0.15, 0.05], [0.3, 0.5, 0.2], [0.1, 0.4, 0.5]])
-    ages = [[arrivals((1 + w) * (0.4 + 0.1 * i), worn) for i in range(3)] for w in range(3)]
-    losses = sum(np.ix_(*[30 * (np.arange(worn + 1) / worn) ** 2] * 3))
-    mend = thinning(0.15, worn)
+def assembly(shelf=59, batch=16):
+    size, k = shelf + 1, np.arange(shelf + 1)
+    own, shared, sold = np.nonzero(np.minimum.outer(k, k)[..., None] >= k)
+    rows, is_last = own * size + shared, sold == np.minimum(own, shared)
+
+    def sales(rate, price):  # symmetric in its two axes
+        below, tail = stats.poisson.pmf(k, rate)[sold], stats.poisson.sf(k - 1, rate)[sold]
+        masses = np.where(is_last, tail, below)
+        kernel = sp.csr_array((masses, (rows, rows - sold * (size + 1))))
+        return kernel, price * np.bincount(rows, masses * sold)[:, None]
+
+    (first, income), (second, more) = sales(2.5, 12), sales(3.0, 9)
+    made, holding = np.zeros((size, size)), 0.1 * sum(np.ix_(k, k, k))
+    for good, p in enumerate(stats.binom.pmf(range(batch + 1), batch, 0.85)):
+        made[k, np.minimum(k + good, shelf)] += p
 
     def backup(v):
-        v = along(weathers, v, 0) + losses
-        for weather, after in enumerate(v):
-            for site in range(3):
-                after = along(ages[weather][site], after, 1 + site)
-            for crew, best in enumerate(v[weather]):
-                best[:] = after[crew]
-                for to in {0, 1, 2} - {crew}:
-                    np.minimum(best, after[to] + 2 * abs(to - crew), out=best)
-                if weather < 2:
-                    np.minimum(best, along(mend, after[crew], crew) + 6, out=best)
-        return v
+        v = second @ (0.98 * v - holding).reshape(size, -1).T + more
+        v = (first @ v.T.reshape(-1, size) + income).reshape(holding.shape)
+        best = np.maximum(along(made, v, 0), along(made, v, 1))
+        return np.maximum(np.maximum(best, along(made, v, 2)) - 20, v)
 
-    return iterate(backup, (3, 3, *losses.shape), 0.98)
+    return iterate(backup, holding.shape, 0.98)
+
+
+# A household with cash and with a fund that pays more, at risk, and costs a fee to change.
+TWO_ASSETS = """param liquid = 50
+    param illiquid = 30
+    param levels = 9
+    var cash: 0..liquid - 1
+    var fund: 0..illiquid - 1
+    var wage: linspace(-0.8, 0.8, levels)
+    let means = 0.1 * cash + 0.02 * fund + exp(wage)
+    let after_trade(c, f) = means + 0.5 * (fund - f) - 0.1 * c - 0.1
+    action keep(c: 0..liquid - 1) when means - 0.1 * c > 0.01 {
+        reward -1 / (means - 0.1 * c)
+        cash = c
+    }
+    action trade(c: 0..liquid - 1, f: 0..illiquid - 1) when after_trade(c, f) > 0.01 {
+        reward -1 / after_trade(c, f)
+        cash = c
+        fund = f
+    }
+    each step {
+        fund ~ lognormal(log(fund + 0.01), 0.08)
+        wage ~ normal(0.9 * wage, 0.2)
+    }
+    maximize discounted(0.96)"""
+
+
+def two_assets(liquid=50, illiquid=30, levels=9):
+    """Keeping the fund counts as one more choice of it."""
+    x, k = np.linspace(-0.8, 0.8, levels), np.arange(illiquid)
+    follows = 0.96 * tauchen(x, 0.9 * x, 0.2)
+    below = stats.norm.cdf(np.log(k[1:] - 0.5), np.log(k + 0.01)[:, None], 0.08)
+    returns = np.diff(below, prepend=0, append=1)
+    cash, fund, wage, c, f = np.ix_(range(liquid), k, range(levels), range(liquid), np.r_[k, -1])
+    chosen = np.where(f < 0, fund, f)
+    eaten = 0.1 * cash + 0.02 * fund + np.exp(x)[wage]
+    eaten = eaten + (0.5 * (fund - chosen) - 0.1 * c - 0.1 * (f >= 0))
+    shape = liquid, illiquid, levels
+    rewards = np.where(eaten > 0.01, -1 / np.maximum(eaten, 0.01), -np.inf).reshape(*shape, -1)
+    afterstates = ((c * illiquid + chosen) * levels + wage).reshape(1, *shape[1:], -1)
+    return choosing(rewards, afterstates, lambda v: returns @ v @ follows.T, shape, 0.96, 30)
+
+
+# Road sections decay together in a hard winter, and are patched or rebuilt from a budget.
+ROADS = """param sections = 4
+    param worst = 13
+    param purse = 10
+    var decay[sections]: 0..worst
+    var budget: 0..purse
+    action patch(i: 0..sections - 1) when budget >= 2 {
+        budget -= 2
+        decay[i] = max(decay[i] - 3, 0)
+    }
+    action rebuild(i: 0..sections - 1) when budget >= 6 { budget -= 6; decay[i] = 0 }
+    action save { }
+    each step {
+        winter ~ categorical([0.5, 0.35, 0.15])
+        for i in 0..sections - 1 {
+            more ~ poisson((0.15 + 0.03 * i) * (1 + 2 * winter), max=worst - decay[i])
+            decay[i] += more
+            cost (1 + i / 4) * decay[i] ** 2 / 10
+        }
+        grant ~ binomial(3, 0.6)
+        budget = min(budget + grant, purse)
+    }
+    minimize average"""
+
+
+def roads(sections=4, worst=13, purse=10):
+    k, funds = np.arange(worst + 1), np.arange(purse + 1)
+    grants = np.zeros((purse + 1, purse + 1))
+    for grant, p in enumerate(stats.binom.pmf(range(4), 3, 0.6)):
+        grants[funds, np.minimum(funds + grant, purse)] += p
+    rates = np.outer([1, 3, 5], 0.15 + 0.03 * np.arange(sections))
+    winters = [[arrivals(rate, worst) for rate in each] for each in rates]
+    losses = sum(np.ix_(*((1 + i / 4) * k**2 / 10 for i in range(sections))))
+
+    def backup(v):  # the budget is the first axis
+        v, after = along(grants, v, 0) + losses, 0
+        for p, kernels in zip((0.5, 0.35, 0.15), winters, strict=True):
+            w = v
+            for i, kernel in enumerate(kernels):
+                w = along(kernel if i else p * kernel, w, 1 + i)
+            after += w
+        best = after.copy()
+        for axis in range(1, sections + 1):
+            np.minimum(best[2:], after[:-2].take(np.maximum(k - 3, 0), axis), out=best[2:])
+            np.minimum(best[6:], after[:-6].take([0], axis), out=best[6:])
+        return best
+
+    return iterate(backup, (purse + 1, *losses.shape), 1)
 
 
 MODELS = {
-    "closed_loop": (CLOSED_LOOP, {}, closed_loop, 0),
-    "life_cycle": (LIFE_CYCLE, {}, life_cycle, 0),
-    "travelling_crew": (TRAVELLING_CREW, {}, travelling_crew, 0),
+    "assembly": (ASSEMBLY, {}, assembly, 0),
+    "two_assets": (TWO_ASSETS, {}, two_assets, 0),
+    "roads": (ROADS, {}, roads, 0),
 }
 
 SMALL = {
-    "closed_loop": {"shelf": 9, "market": 7, "yard": 10, "most": 4},
-    "life_cycle": {"points": 8, "levels": 3, "years": 5},
-    "travelling_crew": {"worn": 3},
+    "assembly": {"shelf": 7, "batch": 4},
+    "two_assets": {"liquid": 6, "illiquid": 5, "levels": 3},
+    "roads": {"sections": 2, "worst": 5, "purse": 7},
 }

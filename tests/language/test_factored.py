@@ -18,7 +18,7 @@ from mdpkit.core.dead_ends import dead_ends
 from mdpkit.language import Model
 from mdpkit.language.exploration import afterstates, staging, terms
 from mdpkit.language.review import review
-from tests.benchmarks import by_hand, held_out, texts
+from tests.benchmarks import by_hand, operations, texts
 from tests.language import forms
 from tests.language.programs import programs
 from tests.language.tabulate import compiled, states
@@ -394,7 +394,7 @@ def test_a_variable_that_chooses_an_item_ties_no_others_to_it(rest):
 
 
 def test_a_join_of_two_draws_does_not_tie_them_into_one_kernel():
-    assert mdpkit.loads(held_out.CLOSED_LOOP).operator.stored_size < 500_000
+    assert mdpkit.loads(operations.CLOSED_LOOP).operator.stored_size < 500_000
 
 
 def test_choices_that_the_guard_rules_out_do_not_count_as_variants():
