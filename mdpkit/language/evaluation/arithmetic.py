@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from mdpkit.core.rows import EPSILON
+from mdpkit.core.types import Ints
 from mdpkit.language.evaluation.faults import Fault
 from mdpkit.language.evaluation.values import (
     Powers,
@@ -120,22 +121,31 @@ def add(*terms: Value) -> Value:
         return _exact(operator.add, *terms) if terms else np.int64(0)
     reals = [term.astype(np.float64, copy=False) for term in terms]
     total = reduce(operator.add, reals)
-    if isinstance(total, np.ndarray) and total.size > _MANY_ROWS and _is_clear(total, reals):
-        return total
-    error = reduce(operator.add, (abs(term) * (len(reals) * EPSILON / 2) for term in reals))
-    return without_noise(finite(total), error)
+    if (rows := _near_zero(total, reals)) is None:
+        return _rounded_to_zero(finite(total), reals)
+    if len(rows):
+        total[rows] = _rounded_to_zero(total[rows], take(tuple(reals), rows))
+    return total
 
 
-def _is_clear(total: Value, terms: list[Value]) -> bool:
-    """Return whether one bound for all rows shows that no sum has overflowed or is mere rounding.
+def _rounded_to_zero(total: Value, terms: Sequence[Value]) -> Value:
+    error = reduce(operator.add, (abs(term) * (len(terms) * EPSILON / 2) for term in terms))
+    return without_noise(total, error)
 
-    Where terms cancel, one is no larger than the others together, so it need not be read.
+
+def _near_zero(total: Value, terms: list[Value]) -> Ints | None:
+    """Return the rows of a long sum that may be mere rounding, going by one bound for all.
+
+    Where terms cancel, one is no larger than the others together, so it need not be read. The
+    result is None if the sum is short, or may have overflowed.
     """
-    others = sorted(terms, key=np.size)[:-1]
-    most = sum(max(term.max(), -term.min()) for term in others)
+    if not (isinstance(total, np.ndarray) and total.size > _MANY_ROWS):
+        return None
+    most = sum(max(term.max(), -term.min()) for term in sorted(terms, key=np.size)[:-1])
     if not most < _NO_OVERFLOW:
-        return False
-    return not total[abs(total) <= 2 * most * len(terms) * EPSILON].any()
+        return None
+    rows: Ints = np.flatnonzero(abs(total) <= 2 * most * len(terms) * EPSILON)
+    return rows[total[rows] != 0]
 
 
 def negate(value: Value) -> Value:

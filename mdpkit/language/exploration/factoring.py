@@ -114,11 +114,11 @@ class Factored:
         for part, recode in zip(parts, recodes, strict=True):
             placed.append((part, places := free.take(part.states)))
             free[part.states] += part.counts
-            add_term(self.codes, places, part.counts, recode.take(part.codes), part.starts)
+            add_term(self.codes, places, part.counts, gather(recode, part.codes), part.starts)
             for term in part.terms:
                 for total, table in zip(amounts, term.amounts, strict=False):
                     if table is not None:
-                        add_term(total, places, part.counts, table, term.starts)
+                        add_term(total, places, part.counts, term.spread(table), term.starts)
         if n_pairs and not np.isfinite(list(map(extremes, amounts))).all():
             # The flat form tells where a sum overflows, and whether play gets there.
             raise TooLarge(limits.TRANSITIONS, "the model")

@@ -98,7 +98,7 @@ class _Table(NamedTuple):
         if not (own := wanted & self.slots.keys()):
             return {}
         rows = windows(states[self.start], states[_COUNT])
-        rows = rows if self.pool is None else self.pool.take(rows)
+        rows = rows if self.pool is None else self.pool.take(rows).astype(np.intp)
         return {slot: take(self.slots[slot], rows) for slot in own}
 
 
@@ -131,8 +131,8 @@ class Prefix:
         arguments, term = self._by_arguments(states, table, pool)
         terms.append(term)
         given = {s: arguments[s] for s in plan.by_arguments.writes | plan.arguments.keys()}
-        menus = _Table(_START, given, None if len(pool) == table.size else pool)
-        codes = codes.take(pool)
+        menus = _Table(_START, given, term.pool)
+        codes = term.spread(codes.astype(np.min_scalar_type(labels.size)))
 
         def blame(fault: Fault, some: Rows) -> Fault:
             chosen = codes.take(windows(some[_START], some[_COUNT]))
@@ -237,10 +237,8 @@ class Prefix:
             before = np.append(0, np.isin(pool, np.asarray(fault.rows)).cumsum())
             fault.rows = states[ORIGIN][before[starts + states[_COUNT]] > before[starts]]
             raise
-        coded = {
-            k: c._replace(codes=c.codes.take(pool)) for k, c in self._coded(node, rows).items()
-        }
-        return rows, Contribution(starts, take(tuple(amounts), pool), coded)
+        own = None if len(pool) == table.size else pool
+        return rows, Contribution(starts, amounts, self._coded(node, rows), own)
 
     def _by_row(self, node: Node, rows: Rows, keys: Keys | None = None) -> tuple[Rows, list[Any]]:
         """Return the rows with the slots that a node assigns, and its amounts."""
@@ -334,8 +332,7 @@ def _pooled(codes: Ints, counts: Ints, size: int) -> tuple[Ints, Ints]:
     breaks = np.flatnonzero(np.diff(codes) != 1) + 1
     is_run = breaks.searchsorted(offsets[:-1], "right") >= breaks.searchsorted(offsets[1:])
     starts = np.where(is_run, codes.take(offsets[:-1], mode="clip"), size + offsets[:-1])
-    pool = np.arange(size) if is_run.all() else np.append(np.arange(size), codes)
-    return pool, starts
+    return np.append(np.arange(size, dtype=np.int32), codes[: 0 if is_run.all() else None]), starts
 
 
 def _joined_amounts(batches: Sequence[Sequence[Value]], sizes: Sequence[int]) -> list[Any]:

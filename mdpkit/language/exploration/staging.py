@@ -158,7 +158,8 @@ class _Stager:
         self._readers = Counter([*remainder.results, *(s for node in nodes for s in node.reads)])
         self._axes: Axes = {}
         self._constants: dict[str, Value] = {}
-        self._entry = tuple(a for axis, values in axes.items() for a in self._add(axis, values))
+        self._ranks: dict[Axis, tuple[int, ...]] = {}
+        self._entry = self._add(axes, ())
         self._stages: list[Stage] = []
         self._reruns: dict[Stage, Callable[[Ints], object]] = {}
         self._reward_rounding = 0.0
@@ -174,13 +175,20 @@ class _Stager:
         keys = self._next_keys() if goes_on else self._world.space.keys([0])
         return Staged(self._entry, self._stages, exit, keys, self._reward_rounding, self._reruns)
 
-    def _add(self, axis: Axis, values: Mapping[str, Value]) -> Frame:
-        """Make some slots live. If they have only one value, they need no axis."""
-        if axis.size == 1:
-            self._constants |= {slot: take(value, 0) for slot, value in values.items()}
-            return ()
-        self._axes[axis] = dict(values)
-        return (axis,)
+    def _add(self, axes: Axes, sources: Frame) -> Frame:
+        """Make some slots live. Those that have only one value need no axis.
+
+        New axes take the place of their first source. So branches that end alike number the rows
+        of those stages alike, and can share them.
+        """
+        rank = min((self._ranks[axis] for axis in sources), default=(len(self._ranks),))
+        for number, (axis, values) in enumerate(axes.items()):
+            if axis.size == 1:
+                self._constants |= {slot: take(value, 0) for slot, value in values.items()}
+            else:
+                self._axes[axis] = dict(values)
+                self._ranks.setdefault(axis, (*rank, number))
+        return _frame_of(axes)
 
     def _groups(self) -> Iterator[tuple[Frame, list[Node]]]:
         """Yield the axes of each stage, and its nodes.
@@ -208,7 +216,8 @@ class _Stager:
         return inputs, *split_off(first + nodes, [*self._constants, *given])
 
     def _axes_of(self, slots: Set[str]) -> Frame:
-        return tuple(axis for axis, own in self._axes.items() if slots & own.keys())
+        read = (axis for axis, own in self._axes.items() if slots & own.keys())
+        return tuple(sorted(read, key=self._ranks.__getitem__))
 
     def _may_waste(self, axis: Axis, nodes: list[Node], n_read: int, waste: float) -> bool:
         """Decide whether a small stage for `nodes` is worth frames that are `waste` times as large.
@@ -248,13 +257,14 @@ class _Stager:
         if waste > WASTE and not self._may_waste(axis, nodes, n_read, waste):
             return
         del self._axes[axis]
-        outputs: Frame = ()
+        halves: Axes = {}
         columns = np.zeros(axis.size, np.int64)
         # With the first slot still in front, the axes stay in the order of the state.
         for k in (1, 0) if next(iter(values)) in slots else (0, 1):
             table, size, numbers = parts[k]
-            outputs += self._add(Axis(size), dict(zip(sides[k], table, strict=True)))
+            halves[Axis(size)] = dict(zip(sides[k], table, strict=True))
             columns = columns * size + numbers
+        outputs = self._add(halves, (axis,))
         place = max((k + 1 for k, s in enumerate(self._stages) if axis in s.outputs), default=0)
         if place and waste <= WASTE and self._stages[place - 1].n_outputs < 2**31 / WASTE:
             old = self._stages[place - 1]
@@ -285,8 +295,7 @@ class _Stager:
     def _append(self, stage: Stage, outputs: Axes | None, rerun: Callable[[Ints], object]) -> bool:
         self._stages.append(stage)
         self._reruns[stage] = rerun
-        for axis, values in (outputs or {}).items():
-            self._add(axis, values)
+        self._add(outputs or {}, stage.inputs)
         return outputs is not None
 
     def _built(

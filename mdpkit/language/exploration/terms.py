@@ -15,7 +15,7 @@ import numpy as np
 from mdpkit.core.frames import Axis, Frame, project, size_of, strides_of
 from mdpkit.core.grouping import factorize, number_rows, recoded
 from mdpkit.core.loops import run_loop
-from mdpkit.core.products import repays_kernel
+from mdpkit.core.products import picked, repays_kernel
 from mdpkit.core.rows import EPSILON, windows
 from mdpkit.core.types import Floats, Ints, read_only
 from mdpkit.core.workers import in_parts, mark
@@ -57,11 +57,17 @@ class Contribution(NamedTuple):
         starts: By state, the row of its first pair. With None, all its pairs share its own row.
         amounts: By row, the reward and the tallies, or None for those that are 0.
         slots: The slots of the afterstate, by their place in its entry.
+        pool: If there is one, `starts` count in it, and it has the numbers of the rows.
     """
 
     starts: Ints | None
     amounts: Sequence[Floats | None]
     slots: dict[int, Coded]
+    pool: Ints | None = None
+
+    def spread(self, by_row: Any) -> Any:
+        """Return a table in which `starts` count."""
+        return by_row if self.pool is None else picked(by_row, self.pool)
 
 
 class Part(NamedTuple):
@@ -159,14 +165,15 @@ class _Slots:
 
     def _add_digits(self, strides: dict[Axis, int]) -> None:
         for number, (part, places) in enumerate(self._placed):
-            for starts, _, slots in part.terms:
+            for term in part.terms:
                 digits = [
                     recoded(coded.codes, self._tables[k][2][number] * strides[self._axes[k]])
-                    for k, coded in slots.items()
+                    for k, coded in term.slots.items()
                     if self._axes[k] in strides
                 ]
                 if digits:
-                    add_term(self._out, places, part.counts, reduce(operator.iadd, digits), starts)
+                    table = term.spread(reduce(operator.iadd, digits))
+                    add_term(self._out, places, part.counts, table, term.starts)
 
 
 def _paired(first: _Numbered, second: _Numbered) -> _Numbered:
