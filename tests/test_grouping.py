@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mdpkit.core.grouping import representatives, sums_by
+from mdpkit.core.grouping import distinct, representatives, sums_by
 
 
 @pytest.mark.parametrize("order", [np.sort, np.asarray])
@@ -21,3 +21,10 @@ def test_a_rare_key_has_a_representative(count):
     rows = representatives(keys, count)
     assert keys[rows[:3]].tolist() == [0, 1, 2]
     assert (rows[3:] == -1).all()
+
+
+@pytest.mark.parametrize("low", [-30_000, 0, 5, 2**40])
+@pytest.mark.parametrize("span", [1, 20_000, 10**9])
+def test_many_keys_are_told_apart_whether_they_are_dense_or_not(low, span):
+    keys = low + np.random.default_rng(0).integers(span, size=50_000)
+    assert distinct(keys).tolist() == sorted(set(keys.tolist()))

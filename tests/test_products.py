@@ -8,6 +8,8 @@ import mdpkit
 from mdpkit.core import products
 from mdpkit.core.frames import Axis, rearrange
 from mdpkit.core.loops import can_compile
+from mdpkit.core.maxima import best_pairs
+from mdpkit.core.workers import extremes
 from mdpkit.solvers.operators import factored
 
 
@@ -69,3 +71,28 @@ def test_a_solution_does_not_depend_on_whether_numba_is_loaded(monkeypatch, obje
         solutions.append(mdpkit.solve(mdp))
     np.testing.assert_array_equal(solutions[0].values, solutions[1].values)
     np.testing.assert_array_equal(solutions[0].policy, solutions[1].policy)
+
+
+@pytest.mark.parametrize("n_afterstates", [50, 200_000])
+def test_the_best_pair_is_the_first_with_the_highest_value(n_afterstates):
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, rng.integers(1, 8, 3000).cumsum()).astype(np.int32)
+    rewards = rng.integers(3, size=offsets[-1]).astype(float)
+    afterstates = rng.integers(n_afterstates, size=offsets[-1], dtype=np.int32)
+    means, decided = rng.integers(3, size=n_afterstates).astype(float), rng.random(3000) < 0.1
+    values, best, pairs = rng.random(3000), np.empty(3000), np.empty(3000, np.int32)
+    found = best_pairs((offsets, rewards, afterstates, decided), means, values, best, pairs)
+    by_state = np.split(rewards + means[afterstates], offsets[1:-1])
+    expected = np.where(decided, values, [q.max() for q in by_state])
+    assert best.tolist() == expected.tolist()
+    assert (pairs - offsets[:-1]).tolist() == [q.argmax() for q in by_state]
+    changes = expected - values
+    assert found == (changes.min(), changes.max(), expected.min(), expected.max())
+
+
+def test_the_extremes_of_a_long_array_count_every_chunk():
+    array = np.zeros(1_000_003)
+    array[[70_000, -1]] = -2, 3
+    assert extremes(array) == (-2, 3)
+    array[500_000] = np.nan
+    assert np.isnan(extremes(array)).all()

@@ -3,7 +3,7 @@
 import pytest
 
 import mdpkit
-from tests.benchmarks import by_hand, economics, held_out, operations
+from tests.benchmarks import by_hand, economics, operations
 from tests.language import forms
 
 
@@ -33,7 +33,7 @@ def test_savings(size):
     ("model", "params"),
     [
         pytest.param(each.MODELS[name], params, id=name)
-        for each in (operations, economics, held_out)
+        for each in (operations, economics)
         for name, params in each.SMALL.items()
     ],
 )

@@ -461,7 +461,49 @@ def life_cycle(points=120, levels=11, years=40):
     return v.flat[0]
 
 
+# A household with cash and with a fund that pays more, at risk, and costs a fee to change.
+TWO_ASSETS = """param liquid = 50
+    param illiquid = 30
+    param levels = 9
+    var cash: 0..liquid - 1
+    var fund: 0..illiquid - 1
+    var wage: linspace(-0.8, 0.8, levels)
+    let means = 0.1 * cash + 0.02 * fund + exp(wage)
+    let after_trade(c, f) = means + 0.5 * (fund - f) - 0.1 * c - 0.1
+    action keep(c: 0..liquid - 1) when means - 0.1 * c > 0.01 {
+        reward -1 / (means - 0.1 * c)
+        cash = c
+    }
+    action trade(c: 0..liquid - 1, f: 0..illiquid - 1) when after_trade(c, f) > 0.01 {
+        reward -1 / after_trade(c, f)
+        cash = c
+        fund = f
+    }
+    each step {
+        fund ~ lognormal(log(fund + 0.01), 0.08)
+        wage ~ normal(0.9 * wage, 0.2)
+    }
+    maximize discounted(0.96)"""
+
+
+def two_assets(liquid=50, illiquid=30, levels=9):
+    """Keeping the fund counts as one more choice of it."""
+    x, k = np.linspace(-0.8, 0.8, levels), np.arange(illiquid)
+    follows = 0.96 * tauchen(x, 0.9 * x, 0.2)
+    below = stats.norm.cdf(np.log(k[1:] - 0.5), np.log(k + 0.01)[:, None], 0.08)
+    returns = np.diff(below, prepend=0, append=1)
+    cash, fund, wage, c, f = np.ix_(range(liquid), k, range(levels), range(liquid), np.r_[k, -1])
+    chosen = np.where(f < 0, fund, f)
+    eaten = 0.1 * cash + 0.02 * fund + np.exp(x)[wage]
+    eaten = eaten + (0.5 * (fund - chosen) - 0.1 * c - 0.1 * (f >= 0))
+    shape = liquid, illiquid, levels
+    rewards = np.where(eaten > 0.01, -1 / np.maximum(eaten, 0.01), -np.inf).reshape(*shape, -1)
+    afterstates = ((c * illiquid + chosen) * levels + wage).reshape(1, *shape[1:], -1)
+    return choosing(rewards, afterstates, lambda v: returns @ v @ follows.T, shape, 0.96, 30)
+
+
 MODELS = {
+    "two_assets": (TWO_ASSETS, {}, two_assets, 0),
     "life_cycle": (LIFE_CYCLE, {}, life_cycle, 0),
     "investment": (INVESTMENT, {}, investment, 0),
     "bankruptcy": (BANKRUPTCY, {}, bankruptcy, 0),
@@ -473,6 +515,7 @@ MODELS = {
 }
 
 SMALL = {
+    "two_assets": {"liquid": 6, "illiquid": 5, "levels": 3},
     "life_cycle": {"points": 8, "levels": 3, "years": 5},
     "investment": {"capitals": 12, "labours": 9, "levels": 7},
     "bankruptcy": {"points": 17, "levels": 7},

@@ -534,7 +534,108 @@ def travelling_crew(worn=39):
     return iterate(backup, (3, 3, *losses.shape), 0.98)
 
 
+# Two products are assembled to order, each from a part of its own and from one that they share.
+ASSEMBLY = """param shelf = 59
+    param batch = 16
+    var parts[3]: 0..shelf
+    def sell(own, rate, price) {
+        sold ~ poisson(rate, max=min(parts[own], parts[1]))
+        parts[own] -= sold
+        parts[1] -= sold
+        reward price * sold
+    }
+    action make(i: 0..2) {
+        cost 20
+        good ~ binomial(batch, 0.85)
+        parts[i] = min(parts[i] + good, shelf)
+    }
+    action idle { }
+    each step {
+        sell(0, 2.5, 12)
+        sell(2, 3.0, 9)
+        cost 0.1 * sum(parts)
+    }
+    maximize discounted(0.98)"""
+
+
+def assembly(shelf=59, batch=16):
+    size, k = shelf + 1, np.arange(shelf + 1)
+    own, shared, sold = np.nonzero(np.minimum.outer(k, k)[..., None] >= k)
+    rows, is_last = own * size + shared, sold == np.minimum(own, shared)
+
+    def sales(rate, price):  # symmetric in its two axes
+        below, tail = stats.poisson.pmf(k, rate)[sold], stats.poisson.sf(k - 1, rate)[sold]
+        masses = np.where(is_last, tail, below)
+        kernel = sp.csr_array((masses, (rows, rows - sold * (size + 1))))
+        return kernel, price * np.bincount(rows, masses * sold)[:, None]
+
+    (first, income), (second, more) = sales(2.5, 12), sales(3.0, 9)
+    made, holding = np.zeros((size, size)), 0.1 * sum(np.ix_(k, k, k))
+    for good, p in enumerate(stats.binom.pmf(range(batch + 1), batch, 0.85)):
+        made[k, np.minimum(k + good, shelf)] += p
+
+    def backup(v):
+        v = second @ (0.98 * v - holding).reshape(size, -1).T + more
+        v = (first @ v.T.reshape(-1, size) + income).reshape(holding.shape)
+        best = np.maximum(along(made, v, 0), along(made, v, 1))
+        return np.maximum(np.maximum(best, along(made, v, 2)) - 20, v)
+
+    return iterate(backup, holding.shape, 0.98)
+
+
+# Road sections decay together in a hard winter, and are patched or rebuilt from a budget.
+ROADS = """param sections = 4
+    param worst = 13
+    param purse = 10
+    var decay[sections]: 0..worst
+    var budget: 0..purse
+    action patch(i: 0..sections - 1) when budget >= 2 {
+        budget -= 2
+        decay[i] = max(decay[i] - 3, 0)
+    }
+    action rebuild(i: 0..sections - 1) when budget >= 6 { budget -= 6; decay[i] = 0 }
+    action save { }
+    each step {
+        winter ~ categorical([0.5, 0.35, 0.15])
+        for i in 0..sections - 1 {
+            more ~ poisson((0.15 + 0.03 * i) * (1 + 2 * winter), max=worst - decay[i])
+            decay[i] += more
+            cost (1 + i / 4) * decay[i] ** 2 / 10
+        }
+        grant ~ binomial(3, 0.6)
+        budget = min(budget + grant, purse)
+    }
+    minimize average"""
+
+
+def roads(sections=4, worst=13, purse=10):
+    k, funds = np.arange(worst + 1), np.arange(purse + 1)
+    grants = np.zeros((purse + 1, purse + 1))
+    for grant, p in enumerate(stats.binom.pmf(range(4), 3, 0.6)):
+        grants[funds, np.minimum(funds + grant, purse)] += p
+    rates = np.outer([1, 3, 5], 0.15 + 0.03 * np.arange(sections))
+    winters = [[arrivals(rate, worst) for rate in each] for each in rates]
+    losses = sum(np.ix_(*((1 + i / 4) * k**2 / 10 for i in range(sections))))
+
+    def backup(v):  # the budget is the first axis
+        v, after = along(grants, v, 0) + losses, 0
+        for p, kernels in zip((0.5, 0.35, 0.15), winters, strict=True):
+            w = v
+            for i, kernel in enumerate(kernels):
+                w = along(kernel if i else p * kernel, w, 1 + i)
+            after += w
+        best = after.copy()
+        for axis in range(1, sections + 1):
+            np.minimum(best[2:], after[:-2].take(np.maximum(k - 3, 0), axis), out=best[2:])
+            np.minimum(best[6:], after[:-6].take([0], axis), out=best[6:])
+        return best
+
+    return iterate(backup, (purse + 1, *losses.shape), 1)
+
+
 MODELS = {
+    "assembly": (ASSEMBLY, {}, assembly, 0),
+    "roads": (ROADS, {}, roads, 0),
     "closed_loop": (CLOSED_LOOP, {}, closed_loop, 0),
     "travelling_crew": (TRAVELLING_CREW, {}, travelling_crew, 0),
     "replenishment": (REPLENISHMENT, {}, replenishment, 0),
@@ -547,6 +648,8 @@ MODELS = {
 }
 
 SMALL = {
+    "assembly": {"shelf": 7, "batch": 4},
+    "roads": {"sections": 2, "worst": 5, "purse": 7},
     "closed_loop": {"shelf": 9, "market": 7, "yard": 10, "most": 4},
     "travelling_crew": {"worn": 3},
     "replenishment": {"shelf": 9, "pallet": 4, "most": 2},

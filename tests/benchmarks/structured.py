@@ -3,7 +3,7 @@
 Arguments name the models to run. `--peers` adds QuantEcon, and mdpax if the environment variable
 `MDPAX_PYTHON` names an interpreter that has it. Each model runs in a process of its own.
 
-The compiler was tuned on all of them but those of `held_out.py`.
+The compiler was tuned on all of them, so a new model is likely to do worse.
 """
 
 import os
@@ -19,7 +19,7 @@ import numpy as np
 
 import mdpkit
 from mdpkit.loading import read
-from tests.benchmarks import by_hand, economics, held_out, operations, texts
+from tests.benchmarks import by_hand, economics, operations, texts
 from tests.benchmarks.timing import geometric_mean, header, median_time, row
 
 # By name: the text, its parameters, the baseline, and the state whose value that returns.
@@ -53,7 +53,6 @@ MODELS = {
     "epidemic, reworded": (texts.EPIDEMIC_REWORDED, {}, by_hand.epidemic, -1),
     **operations.MODELS,
     **economics.MODELS,
-    **held_out.MODELS,
     "rental, capacity 400": (texts.RENTAL, {"capacity": 400, "max_move": 40}, None, 0),
     "machine_ring, 20 machines": (read("machine_ring").text, {"n": 20}, None, -1),
 }

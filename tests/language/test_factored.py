@@ -230,6 +230,13 @@ def test_actions_with_draws_of_their_own_share_the_stages_of_each_step(ending):
     assert factored.rewards == pytest.approx(flat.rewards, abs=1e-12)
 
 
+def test_a_shared_stage_may_read_an_axis_that_only_some_actions_have_drawn():
+    flat, factored = both(operations.ASSEMBLY.replace("= 59", "= 5").replace("= 16", "= 3"))
+    (tail,) = {each.contraction.tail for each in factored.operator.branches}
+    assert tail
+    assert_same_operator(factored.operator, flat.transitions)
+
+
 def test_stages_that_only_look_alike_are_not_shared():
     flat, factored = both("""var q[4]: 0..3
         action go(j: 0..3) {

@@ -215,3 +215,10 @@ def test_an_export_keeps_every_digit_of_an_argument(tmp_path, suffix):
     arguments = [float(label[5:-1]) for label in back.actions(0)]
     assert arguments == [1 / 3, 0.5, 0.7000004, 1, 2.0000001, 2.0000002]
     assert mdpkit.evaluate(back, mdp.actions(0)[0]).start_value == approx(1 / 3)
+
+
+def test_in_many_rows_only_the_sums_that_are_mere_rounding_become_zero():
+    mdp = mdpkit.loads("""var x: 0..9999
+        action go { reward 1 if 0.1 * (x % 10) + 0.2 - 0.3 + (1e-15 if x > 5000 else 0) > 0 else 0 }
+        maximize average""")
+    assert mdp.rewards.tolist() == [x % 10 > 1 or (x % 10 == 1 and x > 5000) for x in range(10_000)]

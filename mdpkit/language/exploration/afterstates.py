@@ -95,10 +95,8 @@ def _specialized(world: World, action: core.Action) -> Iterator[tuple[core.Actio
     One that switches a draw on or off then ties no stages together.
     """
     step = unroll(world, action, {})
-    for slots, most in (
-        (step.indices | step.switches, _FEW_VARIANTS),
-        (step.indices, _MOST_VARIANTS),
-    ):
+    tries = {step.indices | step.switches: _FEW_VARIANTS} | {step.indices: _MOST_VARIANTS}
+    for slots, most in tries.items():
         variants = list(islice(_variants(world, action, slots), most + 1))
         if 0 < len(variants) <= most:
             for variant, known in variants:

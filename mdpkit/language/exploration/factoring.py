@@ -57,6 +57,8 @@ _NEAR = 16
 _LARGE_ROUND = 10_000_000
 """A round whose stages would have so many entries is tried on samples first."""
 
+_FIRST_SAMPLE = 4
+
 _NARROW_ROUNDS = 50
 """After so many rounds that add little, the flat search with its guesses does better."""
 
@@ -367,6 +369,8 @@ class FactoredSearch:
 
     def _compile_round(self, seen: Keys, frontier: Keys) -> tuple[Keys, Keys]:
         """Set the next `models`, and return `seen` and `frontier` with what was found meanwhile."""
+        box: list[Factored] = []
+        is_closed = False
         if len(frontier) and 2 * len(seen) <= self._space.size:
             may_take_box, count = self._may_take_box, len(seen)
             with suppress(TooLarge):
@@ -374,12 +378,12 @@ class FactoredSearch:
                 box = self._whole_box(seen, frontier, most)
                 self.models = box or self._compile(seen, frontier, most)
                 return seen, frontier
+            self._may_take_box = may_take_box
             seen, frontier = self._scouted(seen, frontier)
             # Where samples find nothing new, the rest of the box is likely out of reach.
-            self._may_take_box = may_take_box and len(seen) > count
-        box = []
+            is_closed = len(seen) == count and len(frontier) > 4 * _FIRST_SAMPLE
         with suppress(TooLarge):
-            box = self._whole_box(seen, frontier, np.inf)
+            box = [] if is_closed else self._whole_box(seen, frontier, np.inf)
         self.models = box or self._compile(seen, frontier, np.inf)
         return seen, frontier
 
@@ -388,7 +392,7 @@ class FactoredSearch:
 
         The next round is then nearly the last, and shows at once if the model cannot fit.
         """
-        goes_on, count = True, 4
+        goes_on, count = True, _FIRST_SAMPLE
         while goes_on and 4 * count < len(frontier):
             sample = frontier[spread_sample(len(frontier), count)]
             self.models = [Factored(expander, sample) for expander in self.expanders]
