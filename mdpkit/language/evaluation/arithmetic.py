@@ -145,7 +145,7 @@ def _near_zero(total: Value, terms: list[Value]) -> Ints | None:
     if not most < _NO_OVERFLOW:
         return None
     rows: Ints = np.flatnonzero(abs(total) <= 2 * most * len(terms) * EPSILON)
-    return rows[total[rows] != 0]
+    return rows.compress(total[rows] != 0)
 
 
 def negate(value: Value) -> Value:

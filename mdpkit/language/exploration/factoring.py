@@ -371,7 +371,7 @@ class FactoredSearch:
         """Set the next `models`, and return `seen` and `frontier` with what was found meanwhile."""
         box: list[Factored] = []
         is_closed = False
-        if len(frontier) and 2 * len(seen) <= self._space.size:
+        if len(frontier) > 4 * _FIRST_SAMPLE and 2 * len(seen) <= self._space.size:
             may_take_box, count = self._may_take_box, len(seen)
             with suppress(TooLarge):
                 most = min(_LARGE_ROUND, limits.TRANSITIONS.value / 20)
@@ -381,7 +381,7 @@ class FactoredSearch:
             self._may_take_box = may_take_box
             seen, frontier = self._scouted(seen, frontier)
             # Where samples find nothing new, the rest of the box is likely out of reach.
-            is_closed = len(seen) == count and len(frontier) > 4 * _FIRST_SAMPLE
+            is_closed = len(seen) == count
         with suppress(TooLarge):
             box = [] if is_closed else self._whole_box(seen, frontier, np.inf)
         self.models = box or self._compile(seen, frontier, np.inf)
