@@ -22,6 +22,12 @@ from mdpkit.language.exploration.pieces import FlatExpander, reached
 
 _PATHS = 64
 
+_TESTS = (4, 1 / 2), (12, 1 / 4)
+"""How many times the limit all paths could hold, and the share of that which a sample must fill.
+
+The second is for a frontier of which most paths are blocked, as where the search has two arms.
+"""
+
 _COLLISIONS, _FEW_COLLISIONS = 30, 8
 """The walkers are so many that a model at the limit would have the first number on average."""
 
@@ -32,22 +38,32 @@ def by_paths(expander: FlatExpander, frontier: Keys, seen: KeySet, rays: Rays, e
     Parallel paths are disjoint if each ends before the next state of the frontier. So their mean
     length, times the size of the frontier, counts states that are yet to be seen.
     """
-    length = 4 * limits.STATES.value // len(frontier) + 2
-    if len(frontier) < _PATHS or _PATHS * length > effort:
+    if len(frontier) < _PATHS:
         return 0
     sample = np.sort(np.random.default_rng(0).choice(frontier, _PATHS, replace=False))
     strides = distinct(sample - rays.predecessors(sample))
     follow = partial(_states_on_paths, expander, frontier, seen, sample, strides)
-    # Short paths rule out most models, for a small part of the cost.
-    return follow(min(length // 64 + 16, length)) and len(frontier) * follow(length) // _PATHS
+    for multiple, share in _TESTS:
+        length = multiple * limits.STATES.value // len(frontier) + 2
+        # Short paths rule out most models, for a small part of the cost.
+        is_promising = _PATHS * length <= effort and follow(min(length // 64 + 16, length), share)
+        if is_promising and (count := follow(length, share)):
+            return len(frontier) * count // _PATHS
+    return 0
 
 
 def _states_on_paths(
-    expander: FlatExpander, frontier: Keys, seen: KeySet, sample: Keys, strides: Keys, length: int
+    expander: FlatExpander,
+    frontier: Keys,
+    seen: KeySet,
+    sample: Keys,
+    strides: Keys,
+    length: int,
+    share: float,
 ) -> int:
-    """Count the new states on paths with the best stride, or 0 if most paths end early."""
+    """Count the new states on paths with the best stride, or 0 if they fill less than a `share`."""
     space = expander.world.space
-    ahead, steps, enough = frontier[:0], space.keys(np.arange(1, length)), _PATHS * length // 2
+    ahead, steps, enough = frontier[:0], space.keys(np.arange(1, length)), _PATHS * length * share
     for stride in strides:
         paths = sample[:, None] + stride * steps
         is_open = (paths >= 0) & (paths < space.size)
