@@ -48,10 +48,33 @@ def poisson(rate, most):
     return stats.poisson.pmf(np.arange(most + int(rate + 12 * rate**0.5) + 30), rate)
 
 
+def along(kernel, v, axis):
+    """Apply a dense kernel to one axis."""
+    if axis == v.ndim - 1:
+        return (v.reshape(-1, len(kernel)) @ kernel.T).reshape(v.shape)
+    return (kernel @ v.reshape(-1, len(kernel), np.prod(v.shape[axis + 1 :]))).reshape(v.shape)
+
+
+def arrivals(rate, most):
+    """The kernel of a count that rises by a Poisson draw, up to `most`."""
+    masses = poisson(rate, most)
+    return np.array([np.r_[np.zeros(s), capped(masses, most - s)] for s in range(most + 1)])
+
+
+def thinning(p, most):
+    """The masses of binomial(n, p), by n and successes."""
+    k = np.arange(most + 1)
+    return stats.binom.pmf(k, k[:, None], p)
+
+
+def tauchen(grid, means, sd):
+    edges = np.r_[-np.inf, (grid[1:] + grid[:-1]) / 2, np.inf]
+    return np.diff(stats.norm.cdf(edges, np.asarray(means)[..., None], sd), axis=-1)
+
+
 def savings(points=150, levels=100):
     x = np.linspace(-1, 1, levels) * 0.3 / np.sqrt(1 - 0.9**2)
-    edges = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
-    follows = np.diff(stats.norm.cdf(edges, 0.9 * x[:, None], 0.1), axis=1)
+    follows = tauchen(x, 0.9 * x, 0.1)
     w = np.linspace(0.01, 5, points)
     eaten = 1.01 * w[:, None, None] + np.exp(x)[:, None] - w
     rewards = np.where(eaten > 0, -1 / np.maximum(eaten, 1e-300), -np.inf)
@@ -176,11 +199,6 @@ def queues(n=4, room=19):
         serve[q, q - np.arange(k + 1)] = stats.binom.pmf(np.arange(k + 1), k, 0.7)
     holding = sum((1 + i / 2) * each for i, each in enumerate(np.indices((size,) * n)))
 
-    def along(kernel, v, axis):
-        if axis == n - 1:
-            return (v.reshape(-1, size) @ kernel.T).reshape(v.shape)
-        return (kernel @ v.reshape(size**axis, size, -1)).reshape(v.shape)
-
     def backup(v):
         for i in range(n):
             v = along(arrive[i], v, i)
@@ -231,11 +249,11 @@ def wards(beds=40, most=8):
     here, there, moved = np.indices((size,) * 3)[:, k[:, None, None] >= k + 0 * k[:, None]]
 
     def transfer(p):  # on the joint axis of two neighbouring wards
-        masses = stats.binom.pmf(k, k[:, None], p)[here, moved]
+        masses = thinning(p, beds)[here, moved]
         after = (here - moved) * size + np.minimum(there + moved, beds)
         return sp.csr_array((masses, (here * size + there, after)), shape=(size**2,) * 2)
 
-    first, second, stay = transfer(0.3), transfer(0.25), stats.binom.pmf(k, k[:, None], 0.8)
+    first, second, stay = transfer(0.3), transfer(0.25), thinning(0.8, beds)
     a, b, c, n = np.ogrid[:size, :size, :size, : most + 1]
     rewards = np.where(a + n <= beds, 10 * n - (a * a + b * b + c * c) / 25, -np.inf)
     afterstates = (b * size + c) * size + np.minimum(a + n, beds)
@@ -263,7 +281,7 @@ def wind_farm():
 def fishery(most=150):
     """From the last state, since nothing grows in the first. The axes of the values run down."""
     k = np.arange(most + 1)
-    survive, mature = (stats.binom.pmf(k, k[:, None], p) for p in (0.8, 0.5))
+    survive, mature = (thinning(p, most) for p in (0.8, 0.5))
     born = np.array([capped(poisson(1.5 * left / (1 + left / 100), most), most) for left in k])
     adults, young, n = np.ogrid[most:-1:-1, most:-1:-1, :41]
     rewards = np.where(n <= adults, n - n * n / (2 * adults + 1), -np.inf)
@@ -318,8 +336,7 @@ def firm():
 
 def option(points=41, steps=100):
     x = np.linspace(-1, 1, points)
-    edges = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
-    moves = [np.diff(stats.norm.cdf(edges, 0.95 * x[:, None], sd), axis=1) for sd in (0.06, 0.15)]
+    moves = [tauchen(x, 0.95 * x, sd) for sd in (0.06, 0.15)]
     payoff = np.exp(np.maximum.outer(np.maximum.outer(x, x), x)).ravel() - 1
     v, switch = np.zeros((2, points**3)), np.array([[0.9, 0.1], [0.1, 0.9]])
     for _ in range(steps):
@@ -392,7 +409,7 @@ def portfolio():
 def epidemic(people=600):
     """From the last state, the start. Susceptibles never rise, so each count is solved in turn."""
     k, v = np.arange(people + 1), np.zeros((people + 1, people + 1))  # v by s and s + infected
-    stay, logs = stats.binom.pmf(k, k[:, None], 0.6), special.gammaln(k + 1)
+    stay, logs = thinning(0.6, people), special.gammaln(k + 1)
     force = np.array([1.0, 0.75, 0.5, 0.3])[:, None] * k[1:] / people
     risk, policy = -np.expm1(-force), np.zeros(people, int)
     odds = np.log(risk) + force
@@ -423,15 +440,13 @@ def epidemic(people=600):
 def clinic(days=5, slots=11):
     size, appeal = slots + 1, 1.5 * 0.8 ** np.arange(days)
     k = np.arange(size)
-    keep, miss = (stats.binom.pmf(k, k[:, None], p) for p in (0.93, 0.15))
-    income = stats.binom.pmf(k, k[:, None], 0.85) @ (k - 2 * np.maximum(k - 0.6 * slots, 0))
-
-    def booking(rate):
-        masses = poisson(rate, slots)
-        return np.array([np.r_[np.zeros(s), capped(masses, slots - s)] for s in k])
+    keep, miss = (thinning(p, slots) for p in (0.93, 0.15))
+    income = thinning(0.85, slots) @ (k - 2 * np.maximum(k - 0.6 * slots, 0))
 
     offers = [np.flatnonzero(offered >> np.arange(days) & 1) for offered in range(1, 2**days)]
-    offers = [[(d, booking(slots * appeal[d] / (1 + appeal[o].sum()))) for d in o] for o in offers]
+    offers = [
+        [(d, arrivals(slots * appeal[d] / (1 + appeal[o].sum()), slots)) for d in o] for o in offers
+    ]
 
     def along(kernel, v, axis):
         if axis == days - 1:
@@ -462,12 +477,11 @@ def forest(plots=30, most=12, prices=25):
     for age in range(4):
         rows, fallen = np.nonzero(stands[age, :, None] >= k)
         left = stands[:, rows]
-        masses = stats.binom.pmf(k, k[:, None], risk[age])[left[age], fallen]
+        masses = thinning(risk[age], plots)[left[age], fallen]
         left[age] -= fallen
         storms.append(sp.csr_array((masses, (rows, index[*left])), shape=(count, count)))
     last, x = 0.3 * storms.pop()[face], np.linspace(-0.6, 0.6, prices)
-    edges = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
-    follows = 0.85 * np.diff(stats.norm.cdf(edges, 0.7 * x[:, None], 0.15), axis=1)
+    follows = 0.85 * tauchen(x, 0.7 * x, 0.15)
     income = (0.06 * volume * risk + [-1, 0, 0, 0.4 * (1 - 0.3 * risk[3])]) @ stands[:, face]
     a, b, c, d = stands
     n = np.minimum(np.arange(most + 1)[:, None], c + d)  # too large a felling repeats the largest

@@ -7,14 +7,7 @@ import math
 import numpy as np
 from scipy import stats
 
-from tests.benchmarks.by_hand import capped, choosing, iterate, poisson
-from tests.benchmarks.operations import along, arrivals
-
-
-def tauchen(grid, means, sd):
-    edges = np.r_[-np.inf, (grid[1:] + grid[:-1]) / 2, np.inf]
-    return np.diff(stats.norm.cdf(edges, np.asarray(means)[..., None], sd), axis=-1)
-
+from tests.benchmarks.by_hand import along, arrivals, choosing, iterate, tauchen
 
 # After Bloom, The impact of uncertainty shocks, 2009: capital and labour on logarithmic grids, with
 # fixed, quadratic and resale costs of adjustment, under demand with stochastic volatility.
@@ -282,9 +275,7 @@ RESERVES = """param sites = 12
 
 
 def reserves(sites=12, years=12, species=20):
-    grants = np.zeros((4, 4))
-    for b in range(4):
-        grants[b, b:] = capped(poisson(1, 3), 3 - b)
+    grants = arrivals(1, 3)
     covered = np.zeros(1, np.int64)  # a bit for each species
     for i in range(sites):
         hosted = sum(1 << s for s in range(species) if (s * s + 3 * s * i + 5 * i) % 13 < 3)

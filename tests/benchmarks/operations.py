@@ -9,27 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import stats
 
-from tests.benchmarks.by_hand import capped, choosing, iterate, poisson
-
-
-def along(kernel, v, axis):
-    """Apply a dense kernel to one axis."""
-    if axis == v.ndim - 1:
-        return (v.reshape(-1, len(kernel)) @ kernel.T).reshape(v.shape)
-    return (kernel @ v.reshape(-1, len(kernel), np.prod(v.shape[axis + 1 :]))).reshape(v.shape)
-
-
-def arrivals(rate, most):
-    """The kernel of a count that rises by a Poisson draw, up to `most`."""
-    masses = poisson(rate, most)
-    return np.array([np.r_[np.zeros(s), capped(masses, most - s)] for s in range(most + 1)])
-
-
-def thinning(p, most):
-    """The masses of binomial(n, p), by n and successes."""
-    k = np.arange(most + 1)
-    return stats.binom.pmf(k, k[:, None], p)
-
+from tests.benchmarks.by_hand import along, arrivals, choosing, iterate, tauchen, thinning
 
 # Joint replenishment (Ignall, 1969): three items come in pallets, and share the cost of a delivery.
 REPLENISHMENT = """param shelf = 60
@@ -304,8 +284,7 @@ def microgrid(capacity=400, units=4, skies=10, swing=7):
     sun = [0, 0, 0, 0, 0, 0, 3, 9, 17, 25, 31, 35, 36, 35, 31, 25, 17, 9, 3, 0, 0, 0, 0, 0]
     s, x = np.arange(skies), np.arange(-swing, swing + 1)
     sky = stats.binom.pmf(s, skies - 1, 0.1 + 0.8 * s[:, None] / (skies - 1))
-    edges = np.r_[-np.inf, x[1:] - 0.5, np.inf]
-    drift = np.diff(stats.norm.cdf(edges, 0.8 * x[:, None], 2), axis=1)
+    drift = tauchen(x, 0.8 * x, 2)
     n, clear, extra, charge = np.ogrid[: units + 1, :skies, -swing : swing + 1, : capacity + 1]
     shape, hours = (units + 1, skies, len(x), capacity + 1), []
     base = np.arange(np.prod(shape)).reshape(shape) - charge

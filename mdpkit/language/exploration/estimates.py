@@ -38,15 +38,16 @@ def by_paths(expander: FlatExpander, frontier: Keys, seen: KeySet, rays: Rays, e
     Parallel paths are disjoint if each ends before the next state of the frontier. So their mean
     length, times the size of the frontier, counts states that are yet to be seen.
     """
-    if len(frontier) < _PATHS:
+    tests = [(times * limits.STATES.value // len(frontier) + 2, share) for times, share in _TESTS]
+    tests = [(length, share) for length, share in tests if _PATHS * length <= effort]
+    if len(frontier) < _PATHS or not tests:
         return 0
     sample = np.sort(np.random.default_rng(0).choice(frontier, _PATHS, replace=False))
     strides = distinct(sample - rays.predecessors(sample))
     follow = partial(_states_on_paths, expander, frontier, seen, sample, strides)
-    for multiple, share in _TESTS:
-        length = multiple * limits.STATES.value // len(frontier) + 2
+    for length, share in tests:
         # Short paths rule out most models, for a small part of the cost.
-        is_promising = _PATHS * length <= effort and follow(min(length // 64 + 16, length), share)
+        is_promising = follow(min(length // 64 + 16, length), share)
         if is_promising and (count := follow(length, share)):
             return len(frontier) * count // _PATHS
     return 0

@@ -332,7 +332,8 @@ def _pooled(codes: Ints, counts: Ints, size: int) -> tuple[Ints, Ints]:
     breaks = np.flatnonzero(np.diff(codes) != 1) + 1
     is_run = breaks.searchsorted(offsets[:-1], "right") >= breaks.searchsorted(offsets[1:])
     starts = np.where(is_run, codes.take(offsets[:-1], mode="clip"), size + offsets[:-1])
-    return np.append(np.arange(size, dtype=np.int32), codes[: 0 if is_run.all() else None]), starts
+    in_order = np.arange(size, dtype=np.int32)
+    return in_order if is_run.all() else np.append(in_order, codes), starts
 
 
 def _joined_amounts(batches: Sequence[Sequence[Value]], sizes: Sequence[int]) -> list[Any]:
